@@ -1,0 +1,1 @@
+"""What the model may write. Pure: no torch, no I/O, no model."""

@@ -1,0 +1,152 @@
+"""A position in a template: what has to come next, and what may."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from treadle.grammars.template import Choice, Hole, Part, Template
+
+_QUOTE, _BACKSLASH, _SPACE = b'"\\ '
+_PUNCTUATION = re.compile(rb"[^\w\x80-\xff]{0,4}")
+
+
+@dataclass(frozen=True, slots=True)
+class Inside:
+    """A hole that is partly written. The engine enforces its grammar; this only finds where it ends."""
+
+    hole: Hole
+    in_string: bool
+    begun: bool
+    depth: int = 0
+    escaped: bool = False
+    tokens: int = 0
+
+    def read(self, data: bytes) -> Inside | bytes | None:
+        """The state after `data`, or the bytes left over once the hole has ended, or None if this isn't the hole."""
+        in_string, begun, depth, escaped = self.in_string, self.begun, self.depth, self.escaped
+        for index, byte in enumerate(data):
+            if not begun:
+                if byte == _SPACE:
+                    continue
+                if byte not in self.hole.opens:
+                    return None
+                begun = True
+            if in_string:
+                in_string = escaped or byte != _QUOTE
+                escaped = not escaped and byte == _BACKSLASH
+                if not in_string and not depth:
+                    return data[index + 1 :]
+            elif byte == _QUOTE:
+                in_string = True
+            elif byte in b"[{":
+                depth += 1
+            elif byte in b",]}" and not depth:
+                return data[index:]
+            elif byte in b"]}":
+                depth -= 1
+                if not depth:
+                    return data[index + 1 :]
+        return Inside(self.hole, in_string, begun, depth, escaped, self.tokens + 1)
+
+
+Path: TypeAlias = tuple[Part | Inside, ...]
+
+
+def expand(path: Path) -> Iterator[Path]:
+    """The ways through `path`, each starting with its whole first text or with a hole."""
+    if path and isinstance(path[0], Choice):
+        for option in path[0].options:
+            yield from expand(_join(option, path[1:]))
+    else:
+        yield path
+
+
+def _join(first: Path, second: Path) -> Path:
+    if first and second and isinstance(first[-1], bytes) and isinstance(second[0], bytes):
+        return (*first[:-1], first[-1] + second[0], *second[1:])
+    return first + second
+
+
+def _advance(paths: Iterable[Path], data: bytes) -> Iterator[Path]:
+    for path in paths:
+        if not data:
+            yield path
+        elif path:
+            head = path[0]
+            if isinstance(head, Hole):
+                head = Inside(head, in_string=not head.opens, begun=not head.opens)
+            if isinstance(head, Inside):
+                after = head.read(data)
+                if isinstance(after, Inside):
+                    yield (after, *path[1:])
+                elif after is not None:
+                    yield from _advance(expand(path[1:]), after)
+            elif isinstance(head, bytes):
+                if data.startswith(head):
+                    yield from _advance(expand(path[1:]), data[len(head) :])
+                elif head.startswith(data):
+                    yield (head[len(data) :], *path[1:])
+
+
+def _lead(path: Path) -> bytes:
+    return path[0] if path and isinstance(path[0], bytes) else b""
+
+
+class Cursor:
+    """Every way in which an output can still continue. It has no paths once the output has left the template."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.paths = list(paths)
+
+    @classmethod
+    def start(cls, template: Template) -> Cursor:
+        return cls(expand(template))
+
+    def after(self, data: bytes) -> Cursor:
+        return Cursor(dict.fromkeys(_advance(self.paths, data)))
+
+    @property
+    def done(self) -> bool:
+        return () in self.paths
+
+    @property
+    def decided(self) -> bool:
+        """Only fixed text is left."""
+        return len(self.paths) == 1 and all(isinstance(part, bytes) for part in self.paths[0])
+
+    @property
+    def inside(self) -> list[Inside]:
+        return [path[0] for path in self.paths if path and isinstance(path[0], Inside)]
+
+    @property
+    def holes(self) -> list[tuple[Hole, list[bytes]]]:
+        """The holes that can start here, each with the texts that can follow it."""
+        return [
+            (path[0], [_lead(rest) for rest in expand(path[1:])])
+            for path in self.paths
+            if path and isinstance(path[0], Hole)
+        ]
+
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        """The fixed texts that can come next; an empty one stands for a hole.
+
+        Each runs on into the punctuation after it, so that it tokenises as it would in a finished output.
+        """
+        paths = self.paths
+        while len(paths) == 1 and len(paths[0]) > 1 and _lead(paths[0]) and isinstance(paths[0][1], Choice):
+            paths = [_join(paths[0][:1], rest) for rest in expand(paths[0][1:])]
+        endings: dict[Path, list[bytes]] = {}
+        texts: dict[bytes, None] = {}
+        for path in paths:
+            lead, rest = _lead(path), path[1:]
+            if rest not in endings:
+                found = (_PUNCTUATION.match(_lead(following)) for following in expand(rest))
+                endings[rest] = list(dict.fromkeys(match[0] for match in found if match))
+            for ending in endings[rest] if lead else [b""]:
+                texts[lead + ending] = None
+        return list(texts)

@@ -1,0 +1,52 @@
+"""Treadle's errors, sorted by who can fix them."""
+
+from typing import Literal
+
+from pydantic import ValidationError
+
+
+class TreadleError(Exception):
+    """The root of every error that Treadle raises on purpose."""
+
+    status: Literal["failed", "limit"] = "failed"
+
+
+class UsageError(TreadleError):
+    """The caller gave a bad argument, file, type, tool or program."""
+
+
+class StepError(TreadleError):
+    """An instruction failed. It changed no variable, and its frame can act on the error."""
+
+    def __init__(self, message: str, *, final: bool = False, limit: bool = False) -> None:
+        super().__init__(message)
+        self.final = final
+        """Retries were already spent on it or cannot help, so enclosing frames do not try again."""
+        self.status = "limit" if limit else "failed"
+
+    def within(self, where: str) -> "StepError":
+        return StepError(f"{where}: {self}", final=self.final, limit=self.status == "limit")
+
+
+class LimitError(TreadleError):
+    """A limit of the whole run is spent."""
+
+    status = "limit"
+
+
+class BackendError(TreadleError):
+    """The engine could not start, or has stopped working."""
+
+
+def past_limit(name: str, value: float) -> str:
+    return f"the `{name}` limit of {value:.15g} is reached; raise it with --limit {name}=N"
+
+
+def one_line(error: BaseException) -> str:
+    """The cause of a library's error, short enough to end a sentence of ours."""
+    if isinstance(error, BaseExceptionGroup):
+        return one_line(error.exceptions[0])
+    if isinstance(error, ValidationError):
+        problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:3]]
+        return "; ".join(f"{place}: {problem}" if place else problem for place, problem in problems)
+    return " ".join(str(error).split())[:400] or type(error).__name__

@@ -1,0 +1,90 @@
+"""Strict JSON: what Treadle accepts as a value, whoever wrote it."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+MAX_NESTING = 100
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not a finite number")
+    return number
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(result := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {next(key for key in result if keys.count(key) > 1)!r} occurs twice")
+    return result
+
+
+_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_distinct)
+
+
+def parse(text: str) -> Any:
+    """Raises ValueError for broken JSON, repeated keys and numbers that are not finite."""
+    try:
+        return _DECODER.decode(text)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep") from None
+
+
+def dump(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def levels(value: Any) -> Iterator[list[Any]]:
+    """The lists and objects in `value`, one nesting level at a time. Raises ValueError past the nesting limit."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        if not (level := [node for node in level if isinstance(node, dict | list)]):
+            return
+        yield level
+        level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]
+    raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
+
+
+def check_nesting(value: Any) -> None:
+    for _ in levels(value):
+        pass
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.blake2b(to_json(value), digest_size=16).hexdigest()
+
+
+def size(value: Any) -> int:
+    """Its length in bytes as JSON."""
+    return len(to_json(value))
+
+
+def plain(value: Any) -> Any:
+    """A private copy of a Python value as JSON data. Raises ValueError if it has no JSON form."""
+    try:
+        copy = json.loads(to_json(value), parse_constant=_finite)
+    except PydanticSerializationError as error:
+        raise ValueError(str(error)) from None
+    check_nesting(copy)
+    return copy
+
+
+def kind_of(value: Any) -> str:
+    """A value's JSON Schema type."""
+    return _KINDS[type(value)]
+
+
+_KINDS = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}

@@ -1,0 +1,128 @@
+"""Turns a JSON Schema into a template: fixed keys and small holes where it can, one large hole where it can't."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llguidance import LLMatcher
+
+from treadle.grammars.jsontext import dump, kind_of
+from treadle.grammars.template import Hole, Template, choice, literal, seq
+
+Schema: TypeAlias = dict[str, Any]
+
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = rf'\\["\\\/bfnrt]|\\u([0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}})'
+_PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
+_WHOLE = "-?(0|[1-9][0-9]*)"
+_DIGITS = b"-0123456789"
+
+PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{_CHARACTER}*"/', cap=96)
+STRING = Hole("text", f'/ "{_CHARACTER}*"/', cap=384, opens=b'"')
+INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
+NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
+
+_NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$comment", "$defs", "definitions"}
+_OPENS = {"string": b'"', "integer": _DIGITS, "number": _DIGITS, "boolean": b"tf", "null": b"n"}
+_OPENS |= {"array": b"[", "object": b"{"}
+_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_MAX_DEPTH, _MAX_PROPERTIES = 4, 48
+
+
+def resolve(schema: Any, root: Schema) -> Schema:
+    """`schema` without its notes, and in place of a lone reference the definition that it names."""
+    if not isinstance(schema, dict):
+        return {} if schema else {"not": {}}
+    core = {key: value for key, value in schema.items() if key not in _NOTES}
+    match str(core.get("$ref")).split("/"):
+        case ["#", "$defs" | "definitions" as group, name] if len(core) == 1:
+            if isinstance(target := root.get(group, {}).get(name), dict):
+                return {key: value for key, value in target.items() if key not in _NOTES}
+    return core
+
+
+def kinds(schema: Any, root: Schema, depth: int = 0) -> set[str]:
+    """The JSON types that a value of this schema can have; it may name too many, never too few."""
+    core = resolve(schema, root)
+    if "enum" in core:
+        return set(map(kind_of, core["enum"]))
+    if "$ref" in core or depth > _MAX_DEPTH:
+        return set(_OPENS)
+    if "type" in core:
+        named = {core["type"]} if isinstance(core["type"], str) else set(core["type"])
+        return named | {"integer"} if "number" in named else named
+    options = core.get("anyOf") or core.get("oneOf")
+    return set().union(*(kinds(option, root, depth + 1) for option in options)) if options else set(_OPENS)
+
+
+def json_hole(schema: Any, root: Schema, cap: int = 768) -> Hole:
+    """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
+    whole = {key: root[key] for key in ("$defs", "definitions") if key in root}
+    whole |= schema if isinstance(schema, dict) else {}
+    types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
+    for attempt, options in ((whole, {}), (whole, {"lenient": True}), ({"type": sorted(types)}, {})):
+        lark = f'" " %json {dump({**attempt, "x-guidance": _SPACING | options})}'
+        if not LLMatcher.validate_grammar(f"start: {lark}"):
+            break
+    closer: bytes | None = None
+    if types == {"string"}:
+        closer = b'"'
+    elif types <= {"integer", "number"}:
+        closer = b""
+    elif types == {"array"} and not kinds(resolve(schema, root).get("items", {}), root) & {"array", "object"}:
+        closer = b"]"
+    return Hole("value", lark, cap, opens=b"".join(_OPENS[kind] for kind in sorted(types)), closer=closer)
+
+
+def splits(schema: Any, root: Schema) -> bool:
+    """Whether `schema` is an object that can be written key by key."""
+    core = resolve(schema, root)
+    text = dump(root)
+    return (
+        core.get("type") == "object"
+        and set(core) <= {"type", "properties", "required", "additionalProperties"}
+        and isinstance(core.get("additionalProperties", False), bool)
+        and 0 < len(core.get("properties", ())) <= _MAX_PROPERTIES
+        and set(core.get("required", ())) <= set(core["properties"])
+        and text.count('"$ref": ') == text.count('"$ref": "#/$defs/') + text.count('"$ref": "#/definitions/')
+    )
+
+
+def object_template(schema: Schema, value: Callable[[str], Template]) -> Template:
+    """An object with the schema's keys in order, the optional ones as choices."""
+    first = later = seq("}")
+    for key in reversed(schema["properties"]):
+        entry = seq(f"{literal(key)}:", value(key), later)
+        if key in schema.get("required", ()):
+            first, later = entry, seq(", ", entry)
+        else:
+            first, later = choice([entry, first]), choice([seq(", ", entry), later])
+    return seq(" {", first)
+
+
+def value_template(schema: Any, root: Schema, depth: int = 0) -> Template:
+    """A space and then a value of the schema. The space is left to the model, since tokens often start with one."""
+    core = resolve(schema, root)
+    keys = set(core)
+    if core.get("enum") and keys <= {"enum", "type"}:
+        return choice(dict.fromkeys(f" {literal(value)}" for value in core["enum"]))
+    if "const" in core and keys <= {"const", "type"}:
+        return seq(f" {literal(core['const'])}")
+    if keys <= {"type"}:
+        return _by_type(kinds(core, root))
+    if keys == {"anyOf"} and len(core["anyOf"]) == 2 and core["anyOf"][1] == {"type": "null"} and depth < _MAX_DEPTH:
+        return choice([value_template(core["anyOf"][0], root, depth + 1), " null"])
+    if depth < _MAX_DEPTH and splits(core, root):
+        return object_template(core, lambda key: value_template(core["properties"][key], root, depth + 1))
+    return (json_hole(schema, root),)
+
+
+def _by_type(types: set[str]) -> Template:
+    options: list[Hole | str] = [STRING] if "string" in types else []
+    if types & {"integer", "number"}:
+        options.append(NUMBER if "number" in types else INTEGER)
+    options += [" true", " false"] if "boolean" in types else []
+    options += [" null"] if "null" in types else []
+    if nested := sorted(types & {"array", "object"}):
+        options.append(json_hole({"type": nested}, {}))
+    return choice(options)

@@ -1,0 +1,63 @@
+"""Templates: the outputs that a step allows, as fixed text, choices and holes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class Hole:
+    """Text that the model writes freely under a grammar: one JSON value after a space, or the rest of a string."""
+
+    name: str
+    lark: str
+    """The right-hand side of the Lark rule that matches it."""
+    cap: int
+    """The most tokens it may take on a first attempt."""
+    opens: bytes = b""
+    """The bytes its value can start with. Empty for the rest of a string, whose quote the template has opened."""
+    closer: bytes | None = b'"'
+    """Its last byte. Empty if only what follows ends it, and None if that byte also occurs inside it."""
+    rules: str = ""
+    """Further Lark rules that `lark` refers to."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Choice:
+    """One of several templates. No option's text may be a prefix of another's, since the lexer is greedy."""
+
+    options: tuple[Template, ...]
+
+
+Part: TypeAlias = bytes | Hole | Choice
+Template: TypeAlias = tuple[Part, ...]
+Piece: TypeAlias = str | Part | Template
+
+
+def seq(*pieces: Piece) -> Template:
+    """The pieces in order, with neighbouring texts joined."""
+    parts: list[Part] = []
+    for piece in pieces:
+        for part in piece if isinstance(piece, tuple) else (piece.encode() if isinstance(piece, str) else piece,):
+            if isinstance(part, bytes) and parts and isinstance(parts[-1], bytes):
+                parts[-1] += part
+            elif part:
+                parts.append(part)
+    return tuple(parts)
+
+
+def choice(options: Iterable[Piece]) -> Template:
+    templates = tuple((option.encode(),) if isinstance(option, str) and option else seq(option) for option in options)
+    return templates[0] if len(templates) == 1 else (Choice(templates),)
+
+
+_CONTROL_LIKE = re.compile(r'<(?=[^\s<>"]+>)|\[(?=[A-Z_/]{3,}\])')
+
+
+def literal(value: Any) -> str:
+    """A value as fixed JSON text. What looks like a control token is escaped, or a grammar would force the real one."""
+    return _CONTROL_LIKE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
