@@ -1,0 +1,1 @@
+"""What runs it: back ends, the decoder, the interpreter and Runtime."""

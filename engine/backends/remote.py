@@ -1,0 +1,111 @@
+"""A vLLM server that is already running, reached through its completions API with token ids."""
+
+import ssl
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+import httpx
+
+from treadle.engine.backends import models
+from treadle.engine.backends.protocol import Chunk, Profile, Request
+from treadle.engine.chat import Chat
+from treadle.engine.settings import DEFAULT_CONTEXT, Settings
+from treadle.engine.threads import in_thread
+from treadle.grammars.errors import BackendError, UsageError, one_line
+
+_PROBE = 'Treadle checks "its" tokenizer:\n\t12345.678 naïve 中文 🧵 {"op": "write"}'
+
+
+class RemoteBackend:
+    chat: Chat
+    profile: Profile
+
+    def __init__(self, settings: Settings) -> None:
+        url = httpx.URL(str(settings.engine).rstrip("/").removesuffix("/v1"))
+        self._where = str(url.copy_with(username=None, password=None))
+        self._model = ""
+        key = settings.engine_key
+        # Proxy variables are ignored: prompts go to the server that was named and nowhere else.
+        self._client = httpx.AsyncClient(
+            base_url=url,
+            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else {},
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
+            verify=ssl.create_default_context(),
+            trust_env=False,
+        )
+
+    @classmethod
+    async def start(cls, settings: Settings) -> Self:
+        backend = cls(settings)
+        try:
+            await backend._connect(settings)
+        except BaseException as error:
+            await backend.close()
+            if isinstance(error, LookupError | TypeError):
+                raise BackendError(f"{backend._where} does not answer as a vLLM server does") from error
+            raise
+        return backend
+
+    async def _connect(self, settings: Settings) -> None:
+        served = (await self._send("/v1/models", timeout=30))["data"]
+        card = next((card for card in served if settings.model in (card["id"], card.get("root"))), served[0])
+        self._model = card["id"]
+        name = settings.model if settings.model not in (None, card["id"]) else card.get("root") or card["id"]
+        try:
+            folder = await in_thread(models.locate, str(name), False)
+        except UsageError as error:
+            raise UsageError(f"{error}. Give the server's tokenizer with --model") from None
+        tokenizer = await in_thread(models.load_tokenizer, folder)
+        self.chat = await in_thread(models.make_chat, tokenizer)
+        probe = _PROBE + self.chat.vocabulary.decode(self.chat.reply)
+        theirs = await self._send("/tokenize", {"model": self._model, "prompt": probe, "add_special_tokens": False})
+        if theirs["tokens"] != tokenizer.encode(probe, add_special_tokens=False):
+            raise UsageError(f"the tokenizer of {name} is not the one that {self._where} uses for {self._model}")
+        context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
+        self.profile = Profile(context, block=16, streams=False)
+
+    async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
+        patience = httpx.Timeout(timeout, connect=10)
+        try:
+            response = await self._client.request("POST" if body else "GET", route, json=body, timeout=patience)
+            if response.status_code in (401, 403):
+                raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
+            if response.is_error:
+                text = " ".join(response.text.split())[:300]
+                raise BackendError(f"{self._where} answered {route} with {response.status_code}: {text}")
+            return response.json()
+        except (httpx.HTTPError, ValueError) as error:
+            raise BackendError(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
+
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        body: dict[str, Any] = {
+            "model": self._model,
+            "prompt": request.prompt,
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "stop_token_ids": list(request.stop),
+            "return_token_ids": True,
+            # The server would otherwise fill these in from the model's generation config.
+            "repetition_penalty": 1.0,
+            "top_p": 1.0,
+            "top_k": 0,
+            "min_p": 0.0,
+        }
+        if request.temperature:
+            body["seed"] = request.seed
+        if request.grammar:
+            body["structured_outputs"] = {"grammar": request.grammar}
+        if request.allowed:
+            body["allowed_token_ids"] = list(request.allowed)
+        if request.scored:
+            body |= {"logprob_token_ids": body["allowed_token_ids"], "logprobs": 1, "return_tokens_as_token_ids": True}
+        answer = await self._send("/v1/completions", body)
+        part = answer["choices"][0]
+        scores = part["logprobs"]["top_logprobs"][0] if request.scored else {}
+        cached = (answer["usage"].get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        logprobs = {int(key.removeprefix("token_id:")): score for key, score in scores.items()}
+        yield Chunk(part["token_ids"], cached, True, logprobs)
+
+    async def close(self) -> None:
+        await self._client.aclose()

@@ -1,0 +1,1 @@
+"""Users' data: files, tables, granted folders, and search over them."""

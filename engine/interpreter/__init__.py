@@ -1,0 +1,1 @@
+"""Executes instructions, whether a program holds them or the model writes them."""

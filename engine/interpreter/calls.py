@@ -1,0 +1,93 @@
+"""The `call` instruction: a tool, a routine or a sub-task."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+
+from treadle.engine.interpreter import improvising, leaves, programs
+from treadle.engine.interpreter.frame import Attempt, Frame
+from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter.tool_calls import call_tool
+from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.grants import Routine
+from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Call, Instruction, Loop
+from treadle.grammars.types import ValueType
+
+
+async def call(frame: Frame, instruction: Call) -> Value:
+    if instruction.name is None:
+        return await _sub_task(frame, instruction)
+    target = frame.run.callables[instruction.name]
+    arguments = {key: Value(literal) for key, literal in instruction.args.items()}
+    arguments |= {key: frame.get(name) for key, name in instruction.references.items()}
+    if isinstance(target, Tool):
+        data = await call_tool(frame, target, {key: value.data for key, value in arguments.items()})
+        return Value(data, sources=sources_of(arguments.values()))
+    return await _routine(frame, target, arguments)
+
+
+async def _routine(frame: Frame, routine: Routine, arguments: dict[str, Value]) -> Value:
+    name, instructions = routine.signature.name, routine.program.instructions
+    for key, kind in routine.parameters.items():
+        try:
+            arguments[key] = replace(arguments[key], data=kind.check(arguments[key].data))
+        except ValueError as error:
+            raise StepError(f"bad argument {key} for {name}: {error}") from None
+    retry = uses_model(frame.run, instructions)
+    return await _nested(frame, name, arguments, routine.returns, lambda new: programs.follow(new, instructions), retry)
+
+
+async def _sub_task(frame: Frame, instruction: Call) -> Value:
+    task, written = str(instruction.task), instruction.do
+    given = {name: frame.get(name) for name in instruction.with_ if not (frame.is_body and name == "item")}
+    item = {"item": frame.get("item")} if frame.is_body else {}
+    if written:
+        retry = uses_model(frame.run, written)
+        return await _nested(
+            frame, task, given | item, instruction.type, lambda new: programs.follow(new, written), retry
+        )
+    if instruction.steps:
+        return await _nested(frame, task, given | item, instruction.type, None, retry=True)
+    frame.run.budget.check_depth(frame)
+    return await leaves.answer(frame, instruction, given, item.get("item"))
+
+
+async def _nested(
+    frame: Frame,
+    title: str,
+    variables: dict[str, Value],
+    returns: ValueType,
+    work: Callable[[Frame], Awaitable[Value]] | None,
+    retry: bool,
+) -> Value:
+    """Runs `work` in a new frame, or without it lets the model write the steps for the task `title`."""
+    frame.run.budget.check_depth(frame)
+    ledger = Ledger(frame.ledger)
+
+    async def once(path: str, attempt: Attempt) -> Value:
+        ledger.release(0)
+        options = {"stack": (*frame.stack, title), "attempt": attempt, "ledger": ledger, "by_model": work is None}
+        new = frame.child(path, dict(variables), returns, **options)
+        return await programs.framed(new, work(new) if work else improvising.improvise(new, title))
+
+    try:
+        return await (frame.run.retrying(frame.step, frame.attempt, once) if retry else once(frame.step, frame.attempt))
+    except StepError as error:
+        raise error if str(error).startswith(f"in {title[:40]!r}") else error.within(f"in {title[:40]!r}") from None
+
+
+def uses_model(run: Run, instructions: Iterable[Instruction], seen: frozenset[str] = frozenset()) -> bool:
+    """Whether they could turn out differently on a retry. Tools have retries of their own."""
+    for instruction in instructions:
+        if isinstance(instruction, Loop | Call) and instruction.do:
+            if uses_model(run, instruction.do, seen):
+                return True
+        elif isinstance(instruction, Call):
+            if (name := instruction.name) is None:
+                return True
+            if isinstance(target := run.callables[name], Routine) and name not in seen:
+                if uses_model(run, target.program.instructions, seen | {name}):
+                    return True
+    return False

@@ -1,0 +1,57 @@
+"""Splits work that is too large for one request, and runs the pieces together."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from treadle.engine.data.passages import Corpus
+from treadle.engine.interpreter.run import Run
+from treadle.grammars.errors import StepError
+
+T = TypeVar("T")
+_CHUNK_TOKENS = 1500
+
+
+def chunk_tokens(context: int) -> int:
+    return min(_CHUNK_TOKENS, context // 3)
+
+
+async def text_chunks(run: Run, corpus: Corpus, size: int | None = None) -> list[Corpus]:
+    """A text cut by the model's own tokenizer. Each chunk knows its page and line, and together they are the text."""
+    decoder, text, start = await run.decoder(), corpus.value, corpus.start
+    spans = await asyncio.to_thread(list, decoder.vocabulary.split(text, size or chunk_tokens(decoder.profile.context)))
+    chunks, line, page = [], start.line or 1, start.page or int("\f" in text)
+    for begin, end in spans:
+        chunks.append(Corpus(start.input, chunk := text[begin:end], start.title, line, page))
+        page += chunk.count("\f")
+        line = (1 if "\f" in chunk else line) + chunk.rpartition("\f")[2].count("\n")
+    return chunks
+
+
+async def concurrently(run: Run, count: int, work: Callable[[int], Awaitable[T]]) -> list[T]:
+    """The results for 0 to count - 1, in order.
+
+    After a failure nothing new starts, but what has started finishes, so that no tool is cut off halfway.
+    """
+    results: dict[int, T] = {}
+    failures: dict[int, StepError] = {}
+    indexes = iter(range(count))
+
+    async def worker() -> None:
+        while not failures and (index := next(indexes, None)) is not None:
+            try:
+                results[index] = await work(index)
+            except StepError as error:
+                failures[index] = error
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(count, run.settings.concurrency)):
+                group.create_task(worker())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    if failures:
+        error = failures[min(failures)]
+        others = f" (and {len(failures) - 1} more failed)" if len(failures) > 1 else ""
+        raise StepError(f"{error}{others}", final=error.final, limit=error.status == "limit")
+    return [results[index] for index in range(count)]

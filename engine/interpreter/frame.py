@@ -1,0 +1,100 @@
+"""A frame: its variables, its program counter and its place in the call stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.values import Value
+from treadle.engine.results import LoopReport
+from treadle.grammars.errors import StepError
+from treadle.grammars.types import ValueType
+
+if TYPE_CHECKING:
+    from treadle.engine.interpreter.run import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """What a retry knows of the tries before it."""
+
+    number: int = 0
+    error: str = ""
+    cap_scale: int = 1
+
+    def after(self, error: str, capped: bool = False) -> Attempt:
+        return Attempt(self.number + 1, error, self.cap_scale * (2 if capped else 1))
+
+
+@dataclass(slots=True)
+class Allowance:
+    """The instructions that the model may still write within one loop item."""
+
+    left: int
+
+
+@dataclass(slots=True)
+class Frame:
+    run: Run
+    variables: dict[str, Value]
+    returns: ValueType
+    stack: tuple[str, ...]
+    path: str = ""
+    site: str = ""
+    """The path without items and attempts: the same for every run of one written instruction."""
+    counter: int = 0
+    restarts: int = 0
+    attempt: Attempt = Attempt()
+    ledger: Ledger = field(default_factory=Ledger)
+    allowance: Allowance | None = None
+    waiting: int = 0
+    """Frames above this one in which the model still has to write a return."""
+    by_model: bool = False
+    is_body: bool = False
+    """This is a loop's body, run for one item."""
+    missed: bool = False
+    loops: list[LoopReport] = field(default_factory=list)
+
+    @property
+    def depth(self) -> int:
+        return len(self.stack) - 1
+
+    @property
+    def step(self) -> str:
+        """The path of the current instruction."""
+        counter = f"{self.counter}@{self.restarts}" if self.restarts else self.counter
+        return f"{self.path}/{counter}" if self.path else str(counter)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return {name: value.data for name, value in self.variables.items()}
+
+    def get(self, name: str) -> Value:
+        if name not in self.variables:
+            raise StepError(f"there is no variable named {name}", final=True)
+        return self.variables[name]
+
+    def child(self, path: str, variables: dict[str, Value], returns: ValueType, **changes: Any) -> Frame:
+        """A frame under the current instruction, which sees only `variables`."""
+        fields = {
+            "stack": self.stack,
+            "attempt": self.attempt,
+            "ledger": Ledger(self.ledger),
+            "allowance": self.allowance,
+            "waiting": self.waiting + self.by_model,
+        }
+        site = f"{self.site}/{self.counter}"
+        return Frame(self.run, variables, returns, path=path, site=site, **{**fields, **changes})
+
+    def result(self, value: Value) -> Value:
+        """`value` as this frame's result, checked against the type that its caller asked for."""
+        missed = value.data is None and (self.missed or value.missed)
+        data = value.data
+        if self.returns.kinds == {"string"} and not self.returns.labels and type(data) in (int, float):
+            data = str(data)
+        try:
+            data = None if missed else self.returns.check(data)
+        except ValueError as error:
+            raise StepError(f"the value returned has the wrong type: {error}") from None
+        return replace(value, data=data, missed=missed, loops=tuple(self.loops))

@@ -1,0 +1,79 @@
+"""Runs a frame whose instructions the model writes, one at a time."""
+
+from dataclasses import replace
+
+from treadle.engine.decoder import Output
+from treadle.engine.interpreter import operations
+from treadle.engine.interpreter.frame import Attempt, Frame
+from treadle.engine.interpreter.options import Options
+from treadle.engine.interpreter.run import Discarded
+from treadle.engine.interpreter.summary import Summary
+from treadle.engine.interpreter.values import Value
+from treadle.grammars.errors import StepError, past_limit
+from treadle.grammars.instructions import Instruction, Return
+from treadle.grammars.steps import step_template
+
+_MAX_FAILURES_IN_A_ROW = 4
+
+
+async def improvise(frame: Frame, task: str) -> Value:
+    """Summarise, decode, execute, record, until the model returns."""
+    summary = Summary(frame, task, await frame.run.decoder())
+    options = Options(frame)
+    failures = 0
+    while True:
+        last = _check_room(frame)
+        instruction, output = await _propose(frame, summary, options)
+        calls = len(frame.ledger.entries)
+        try:
+            value = await operations.step(frame, instruction)
+        except StepError as error:
+            failures += 1
+            gave_up = isinstance(instruction, Return) and instruction.error is not None
+            if last or gave_up or failures == _MAX_FAILURES_IN_A_ROW:
+                raise _ending(frame, error, options.error, last) from None
+            frame.ledger.release(calls, failures=False)
+            options.failed(instruction, error)
+            summary.record(instruction, output.tokens, error=str(error))
+        else:
+            if isinstance(instruction, Return):
+                return value
+            failures = 0
+            options.succeeded(instruction, value)
+            summary.record(instruction, output.tokens, value.data)
+        frame.counter += 1
+
+
+def _limit(frame: Frame) -> str:
+    name = "item_instructions" if frame.allowance else "instructions"
+    return past_limit(name, getattr(frame.run.limits, name))
+
+
+def _check_room(frame: Frame) -> bool:
+    """Whether the next instruction is the last that the limits allow."""
+    if (left := frame.run.budget.instructions_left(frame)) < 1:
+        raise StepError(_limit(frame), final=True, limit=True)
+    return left == 1
+
+
+def _ending(frame: Frame, error: StepError, earlier: StepError | None, last: bool) -> StepError:
+    message = f"{error} (after: {earlier})" if earlier and str(earlier) != str(error) else str(error)
+    if last:
+        return StepError(f"{message}; {_limit(frame)}", final=True, limit=True)
+    causes = [error, earlier] if earlier else [error]
+    return StepError(message, final=any(e.final for e in causes), limit=any(e.status == "limit" for e in causes))
+
+
+async def _propose(frame: Frame, summary: Summary, options: Options) -> tuple[Instruction, Output]:
+    async def write(path: str, attempt: Attempt) -> tuple[Instruction, Output]:
+        if attempt.number > first.number:
+            summary.note(attempt.error)
+        template = step_template(options.scope())
+        return await frame.run.ask(path, await summary.prompt(path), template, attempt, options.accept)
+
+    # Only the first step of a retried frame is sampled: that is enough to take another route.
+    first = frame.attempt if not frame.counter else replace(frame.attempt, number=0)
+    try:
+        return await frame.run.retrying(frame.step, first, write)
+    except Discarded as error:
+        raise _ending(frame, error.within("the model wrote no usable instruction"), options.error, False) from None

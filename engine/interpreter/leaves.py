@@ -1,0 +1,104 @@
+"""A leaf sub-task: one answer, however long its material is, with the sources behind it."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+
+from treadle.engine import events, prompts
+from treadle.engine.data.passages import Corpus, as_text, cite
+from treadle.engine.interpreter import reading
+from treadle.engine.interpreter.chunks import chunk_tokens, concurrently, text_chunks
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.question import Question, TooLong
+from treadle.engine.interpreter.summary import full_context
+from treadle.engine.interpreter.values import Value, sources_of
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Call
+from treadle.grammars.types import ValueType
+
+_LEAST_CHUNK = 48
+_MAX_ROUNDS = 8
+
+
+async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Value | None) -> Value:
+    materials = [*given.values(), *([item] if item else [])]
+    question = _question(frame, call, nullable=bool(materials) and not call.type.labels)
+    if materials and all(value.data is None or value.passages == () for value in materials):
+        return Value(None, missed=True)
+    value = await _answer(frame, frame.step, question, given, item)
+    if value.missed and any(known.searched for known in given.values()):
+        # The best matches of a search do not show that the rest is silent.
+        given = {name: await _widened(frame, name, known, question.task) for name, known in given.items()}
+        materials = [*given.values(), *([item] if item else [])]
+        if any(known.passages for known in given.values()):
+            value = await _answer(frame, f"{frame.step}+", question, given, item)
+    if value.missed or (item and call.type.labels):
+        return value
+    quoted = await asyncio.to_thread(_quotes, materials, question.task, value)
+    return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
+
+
+def _quotes(materials: list[Value], task: str, value: Value) -> Value:
+    passages = [passage for known in materials for passage in known.quotable]
+    parts = value.data if isinstance(value.data, list) else [value.data]
+    return Value(None, sources=tuple(source for part in parts[:10] for source in cite(passages, task, part)))
+
+
+def _question(frame: Frame, call: Call, nullable: bool) -> Question:
+    descriptions, examples = call.descriptions, call.examples
+    for declared in frame.run.labels.values():
+        if call.type.labels and call.type.kinds == {"string"} and set(declared.labels) == set(call.type.labels):
+            descriptions, examples = descriptions or declared.labels, examples or declared.examples
+    return Question(str(call.task), call.type, nullable, descriptions, examples)
+
+
+async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
+    if value.searched is None:
+        return value
+    return reading.as_value(await reading.scan(frame, f"{frame.step}+{name}", value.searched, task))
+
+
+async def _answer(frame: Frame, path: str, question: Question, given: Mapping[str, Value], item: Value | None) -> Value:
+    named = prompts.materials_text({name: as_text(value.data) for name, value in given.items()}, item is not None)
+    material, shared = (as_text(item.data), named) if item else (named, "")
+    for _ in range(_MAX_ROUNDS):
+        try:
+            return await question.ask(frame.run, path, frame.attempt, material, shared)
+        except TooLong:
+            if len(shared) > len(material):
+                material, shared = shared, material
+            notes = await _by_chunk(frame, path, question, material, shared)
+        if isinstance(notes, Value):
+            return notes
+        material, path = notes, f"{path}+"
+    raise StepError("the notes on a long text did not get shorter; raise --context", final=True, limit=True)
+
+
+async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shared: str) -> Value | str:
+    """Asks about each chunk. Gives the answer where code can merge theirs, and otherwise notes to ask about again."""
+    run, kinds = frame.run, question.returns.kinds
+    context = (await run.decoder()).profile.context
+    joins = question.returns.core.keys() <= {"type", "items"} and kinds == {"array"}
+    each = replace(question, nullable=True)
+    if not joins and (question.returns.labels or not kinds <= {"string", "integer", "number"}):
+        each = Question(prompts.note_task(question.task), ValueType.of("text"), nullable=True)
+    if (room := await each.room(run, shared)) < _LEAST_CHUNK:
+        raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)
+    chunks = await text_chunks(run, Corpus("", text), min(room, chunk_tokens(context)))
+    run.budget.take_items(len(chunks))
+    run.emit(events.LoopStarted(path, len(chunks)))
+
+    async def one(index: int) -> Value:
+        value = await each.ask(run, f"{path}:{index}", frame.attempt, chunks[index].value, shared)
+        run.emit(events.ItemFinished(f"{path}:{index}", value.data, None, None))
+        return value
+
+    found = [value.data for value in await concurrently(run, len(chunks), one) if not value.missed]
+    if not found and question.nullable:
+        return Value(None, missed=True)
+    if joins:
+        return Value([entry for part in found for entry in part])
+    if each.task == question.task and (len(found) == 1 or (kinds == {"string"} and len(set(found)) == 1)):
+        return Value(found[0])
+    return prompts.notes_text([note if isinstance(note, str) else jsontext.dump(note) for note in found])

@@ -1,0 +1,44 @@
+"""Remembers finished tool calls, so that a retry reuses them and never repeats an effect."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from typing import Any, NamedTuple
+
+
+class Entry(NamedTuple):
+    key: tuple[str, str]
+    """The tool's name and its arguments."""
+    repeatable: bool
+    value: Any
+    error: str | None
+
+
+class Ledger:
+    """The calls made within one frame or loop item, those of everything nested in it included."""
+
+    def __init__(self, parent: Ledger | None = None) -> None:
+        self._parent = parent
+        self.entries: list[Entry] = []
+        self._spare: dict[tuple[str, str], deque[Entry]] = defaultdict(deque)
+
+    def record(self, entry: Entry, up_to: Ledger | None = None) -> None:
+        self.entries.append(entry)
+        if self._parent and self is not up_to:
+            self._parent.record(entry, up_to)
+
+    def release(self, since: int, *, repeatable: bool = True, failures: bool = True) -> None:
+        """Offers the calls of an attempt that failed to the next one, each of them once."""
+        for entry in self.entries[since:]:
+            if (repeatable or not entry.repeatable) and (failures or entry.error is None):
+                self._spare[entry.key].append(entry)
+        del self.entries[since:]
+
+    def reuse(self, key: tuple[str, str]) -> Entry | None:
+        ledger: Ledger | None = self
+        while ledger and not ledger._spare.get(key):
+            ledger = ledger._parent
+        if ledger is None:
+            return None
+        self.record(entry := ledger._spare[key].popleft(), up_to=ledger)
+        return entry

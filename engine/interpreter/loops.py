@@ -1,0 +1,110 @@
+"""The `loop` instruction."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from treadle.engine import events
+from treadle.engine.data.passages import Corpus
+from treadle.engine.interpreter import calls, programs
+from treadle.engine.interpreter.chunks import concurrently, text_chunks
+from treadle.engine.interpreter.frame import Allowance, Attempt, Frame
+from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.results import LoopReport, Skipped
+from treadle.engine.tools.functions import Tool
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Call, Loop
+from treadle.grammars.types import ValueType
+
+_ANY = ValueType.of(None)
+
+
+async def loop(frame: Frame, instruction: Loop) -> Value:
+    run, path = frame.run, frame.step
+    rows, items = await _items(frame, instruction)
+    first = instruction.do[0]
+    if isinstance(first, Call) and isinstance(run.callables.get(name := first.name or ""), Tool):
+        if run.budget.calls_left(name) < len(items):
+            run.budget.refuse("tool_calls", f"{len(items)} calls of {name}")
+    run.budget.take_items(len(items))
+    run.emit(events.LoopStarted(path, len(items)))
+    retry = calls.uses_model(run, instruction.do)
+    skipped: dict[int, Skipped] = {}
+
+    async def one(index: int) -> Value:
+        ledger, where = Ledger(frame.ledger), f"{path}:{index}"
+        variables = {**frame.variables, "item": items[index]}
+
+        async def once(path: str, attempt: Attempt) -> Value:
+            ledger.release(0)
+            fresh = {"allowance": Allowance(run.limits.item_instructions), "waiting": 0, "is_body": True}
+            body = frame.child(path, dict(variables), _ANY, attempt=attempt, ledger=ledger, **fresh)
+            return await programs.follow(body, instruction.do)
+
+        try:
+            value = await (run.retrying(where, frame.attempt, once) if retry else once(where, frame.attempt))
+        except programs.Skip as reason:
+            value, skipped[index] = Value(None), Skipped(loop=path, item=index, reason=str(reason))
+        except StepError as error:
+            raise error.within(f"item {index} of {instruction.over}") from None
+        run.emit(
+            events.ItemFinished(
+                where, value.data, value.probability, skipped[index].reason if index in skipped else None
+            )
+        )
+        await asyncio.sleep(0)  # a body that never waits must not hold up other runs, or its own time limit
+        return value
+
+    values = await concurrently(run, len(items), one)
+    results = [value.data for value in values]
+    report = LoopReport.model_construct(
+        path=path,
+        over=instruction.over,
+        items=len(items),
+        counts=_counts(instruction, results),
+        not_found=[index for index, value in enumerate(values) if value.missed],
+        skipped=[skipped[index] for index in sorted(skipped)],
+        rows=rows,
+        results=results,
+        probabilities=[value.probability for value in values],
+    )
+    inner = (nested for value in values for nested in value.loops)
+    source = frame.get(instruction.over)
+    sources = sources_of(values) or source.sources
+    return Value(results, sources=sources, missed=bool(report.not_found), loops=(report, *inner))
+
+
+async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value]]:
+    """What the loop goes over, and what the body gets of each."""
+    source, name, field = frame.get(instruction.over), instruction.over, instruction.field
+    if isinstance(source.data, str) and field is None:
+        chunks = await text_chunks(frame.run, source.corpus or Corpus(name, source.data))
+        return [chunk.value for chunk in chunks], [
+            Value(chunk.value, chunk if source.corpus else None) for chunk in chunks
+        ]
+    if not isinstance(source.data, list | dict):
+        raise StepError(f"{name} is {jsontext.kind_of(source.data)}, so a loop cannot go over it like this")
+    entries = list(enumerate(source.data) if isinstance(source.data, list) else source.data.items())
+    if len(entries) > frame.run.limits.items:
+        frame.run.budget.refuse("items", f"{name} has {len(entries)} items")
+    rows = source.data if isinstance(source.data, list) else [{"key": key, "value": value} for key, value in entries]
+    items = []
+    for index, ((key, entry), row) in enumerate(zip(entries, rows, strict=True)):
+        if field is not None and not (isinstance(row, dict) and field in row):
+            known = f"; it has {', '.join(list(row)[:20])}" if isinstance(row, dict) else ""
+            raise StepError(f"item {index} of {name} has no field {field!r}{known}")
+        item = Value(row if field is None else row[field], source.corpus and source.corpus.part(key, entry))
+        items.append(replace(item, passages=source.passages[index : index + 1]) if source.passages else item)
+    return rows, items
+
+
+def _counts(instruction: Loop, results: list[Any]) -> dict[str, int] | None:
+    leaves = [step for step in instruction.do if isinstance(step, Call) and step.task and step.type.labels]
+    spelled = [[x if isinstance(x, str) else jsontext.dump(x) for x in leaf.type.labels or ()] for leaf in leaves]
+    if not leaves or not all(isinstance(result, str | int | float | None) for result in results):
+        return None
+    counts = Counter(x if isinstance(x, str) else jsontext.dump(x) for x in results if x is not None)
+    return next(({x: counts[x] for x in labels} for labels in reversed(spelled) if counts.keys() <= set(labels)), None)

@@ -1,0 +1,80 @@
+"""One instruction, from counting it to recording what it changed."""
+
+from treadle.engine import events
+from treadle.engine.interpreter import calls, loops, reading
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.previews import describe
+from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.sandbox import too_large
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError
+from treadle.grammars.expressions import variables_in
+from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Return, Write
+
+
+class AssertionFailed(StepError):
+    """An assert's condition is false, which is not the same as its expression failing."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+async def step(frame: Frame, instruction: Instruction) -> Value:
+    """Raises StepError, having changed no variable."""
+    run, path = frame.run, frame.step
+    run.budget.take_instruction(frame)
+    run.emit(events.StepStarted(path, instruction, frame.stack))
+    try:
+        value = await _execute(frame, instruction)
+        if not isinstance(instruction, Return) and jsontext.size(value.data) > run.limits.value_bytes:
+            raise too_large(run.limits)
+    except StepError as error:
+        run.emit(events.StepFinished(path, instruction, {}, str(error)))
+        raise
+    changed = {}
+    if not isinstance(instruction, Assert | Return):
+        frame.missed |= value.missed
+        frame.loops += value.loops
+        if instruction.into:
+            frame.variables[instruction.into] = value
+            changed[instruction.into] = value.data
+    run.emit(events.StepFinished(path, instruction, changed, None))
+    return value
+
+
+async def _execute(frame: Frame, instruction: Instruction) -> Value:
+    match instruction:
+        case Read():
+            return await reading.read(frame, instruction)
+        case Write():
+            return await _evaluate(frame, instruction.expr)
+        case Call():
+            return await calls.call(frame, instruction)
+        case Loop():
+            return await loops.loop(frame, instruction)
+        case Assert():
+            if not (await _evaluate(frame, f"bool(\n{instruction.expr}\n)")).data:
+                seen = (f"{name} = {describe(frame.get(name).data, 600)}" for name in variables_in(instruction.expr))
+                raise AssertionFailed(instruction.message or f"{instruction.expr} is false", "; ".join(seen))
+            return Value(True)
+        case Return():
+            return frame.result(await _returned(frame, instruction))
+
+
+async def _returned(frame: Frame, instruction: Return) -> Value:
+    if instruction.error is not None:
+        raise StepError(instruction.error)
+    if instruction.expr is not None:
+        return await _evaluate(frame, instruction.expr)
+    return Value(instruction.value, sources=sources_of(frame.variables.values()))
+
+
+async def _evaluate(frame: Frame, expr: str) -> Value:
+    used = {name: frame.get(name) for name in variables_in(expr)}
+    if expr in used:
+        value = used[expr]
+        return Value(value.data, value.corpus, value.passages, value.searched, value.sources, False, value.probability)
+    variables = {name: value.data for name, value in used.items()}
+    data = await frame.run.sandbox.evaluate(expr, variables, frame.run.limits)
+    return Value(data, sources=sources_of(used.values()))

@@ -1,0 +1,104 @@
+"""Decides what the model may write next, from the frame, the limits and what has been tried."""
+
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.previews import is_shown_whole
+from treadle.engine.interpreter.tool_calls import ToolTimeout
+from treadle.engine.interpreter.values import Value
+from treadle.engine.tools.functions import Tool
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError
+from treadle.grammars.expressions import variables_in
+from treadle.grammars.instructions import Call, Instruction, Loop, Return
+from treadle.grammars.steps import Scope, parse_step
+
+
+def _key(instruction: Instruction) -> str:
+    return instruction.model_dump_json(exclude={"into", "message"})
+
+
+def _callee(instruction: Instruction) -> str | None:
+    call = instruction.do[0] if isinstance(instruction, Loop) else instruction
+    return call.name if isinstance(call, Call) else None
+
+
+class Options:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._inputs = set(frame.variables)
+        self._unread = not all(is_shown_whole(value.data) for value in frame.variables.values())
+        self._spent: dict[str, str | None] = {}
+        """Instructions that must not run again on this state, each with the tool that it calls."""
+        self._results: dict[str, str | None] = {}
+        self._repeated: set[str] = set()
+        """What the model has just tried to repeat. It is left out of the grammar until a step succeeds."""
+        self.error: StepError | None = None
+        """The last failure, until a step succeeds."""
+
+    def scope(self) -> Scope:
+        frame, run = self._frame, self._frame.run
+        left, variables = run.budget.instructions_left(frame), frame.data
+        deepest = frame.depth >= run.limits.depth
+        absent = {
+            **dict.fromkeys(("read", "write", "call", "assert"), left < 2),
+            "loop": left < 3 or run.budget.items >= run.limits.items,
+            "leaf": deepest,
+            "steps": left < 4,
+            # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
+            "value": bool(self.error) or (self._unread and set(variables) == self._inputs),
+        }
+        callables = [
+            target.signature
+            for name, target in run.callables.items()
+            if f"call {name}" not in self._repeated
+            and (run.budget.calls_left(name) > 0 if isinstance(target, Tool) else not deepest)
+        ]
+        return Scope(
+            variables,
+            frame.returns,
+            callables,
+            folders=list(run.grants.folders),
+            labels=[list(declared.labels) for declared in run.labels.values()],
+            without={name for name, left_out in absent.items() if left_out} | self._repeated,
+            may_miss=frame.missed,
+            may_give_up=left < 2 or bool(self.error) or bool(self._repeated),
+        )
+
+    def accept(self, text: str) -> Instruction:
+        """Raises ValueError for an instruction that is not worth executing."""
+        instruction = parse_step(text)
+        if _key(instruction) in self._spent:
+            name = _callee(instruction)
+            leaf = isinstance(instruction, Call)
+            self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
+            self._repeated.discard("return")
+            raise ValueError("that instruction was already tried; do something else")
+        if isinstance(instruction, Return) and not self._frame.returns.labels:
+            if isinstance(instruction.value, str) and instruction.value in self._frame.variables:
+                raise ValueError(f'{instruction.value} is a variable: return it with "expr"')
+        if isinstance(instruction, Return) and instruction.expr and self.error and self.error.final:
+            if not variables_in(instruction.expr):
+                raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
+        return instruction
+
+    def succeeded(self, instruction: Instruction, value: Value) -> None:
+        key, name = _key(instruction), _callee(instruction)
+        self.error = None
+        self._repeated.clear()
+        if name:  # a tool may have changed what the other calls give
+            self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
+            target = self._frame.run.callables[name]
+            if isinstance(target, Tool) and target.repeatable:
+                previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
+                if previous != self._results[key]:
+                    return
+        self._spent[key] = name
+
+    def failed(self, instruction: Instruction, error: StepError) -> None:
+        key, name = _key(instruction), _callee(instruction)
+        self.error = error
+        target = self._frame.run.callables.get(name or "")
+        # The runtime never retries such a tool, so the model may, once, unless the call could still take effect.
+        again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, ToolTimeout)
+        if not again or key in self._results:
+            self._spent[key] = None if isinstance(error, ToolTimeout) else name
+        self._results[key] = None

@@ -1,0 +1,72 @@
+"""Runs a frame whose instructions are written down."""
+
+from collections.abc import Awaitable, Sequence
+
+from treadle.engine import events
+from treadle.engine.interpreter import operations
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.run import MAX_ATTEMPTS
+from treadle.engine.interpreter.values import Value
+from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Assert, Instruction, Return
+
+
+class Skip(Exception):
+    """A guard in a loop's body has passed over this item."""
+
+
+async def framed(frame: Frame, work: Awaitable[Value]) -> Value:
+    """Records the start and the end of a frame's work."""
+    frame.run.emit(events.FrameOpened(frame.path, frame.stack, frame.data, frame.by_model))
+    try:
+        value = await work
+    except StepError as error:
+        frame.run.emit(events.FrameClosed(frame.path, None, str(error)))
+        raise
+    frame.run.emit(events.FrameClosed(frame.path, value.data, None))
+    return value
+
+
+async def follow(frame: Frame, instructions: Sequence[Instruction]) -> Value:
+    """The value that they return, or else the last value that one of them gave."""
+    targets = {step.restart for step in instructions if isinstance(step, Assert)}
+    saved: dict[int, tuple[dict[str, Value], int, int, bool, Value]] = {}
+    restarts: dict[int, int] = {}
+    last, first_attempt = Value(None), frame.attempt
+    while frame.counter < len(instructions):
+        instruction = instructions[frame.counter]
+        if frame.counter in targets:
+            saved[frame.counter] = (
+                dict(frame.variables),
+                len(frame.ledger.entries),
+                len(frame.loops),
+                frame.missed,
+                last,
+            )
+        try:
+            value = await operations.step(frame, instruction)
+        except StepError as error:
+            if not (isinstance(error, operations.AssertionFailed) and isinstance(instruction, Assert)):
+                raise error.within(f"step {frame.step}") if not frame.path else error from None
+            if instruction.restart is None and frame.is_body:
+                raise Skip(str(error)) from None
+            restarts[frame.counter] = restarts.get(frame.counter, 0) + 1
+            failure = StepError(f"assert at step {frame.step} failed: {error}", final=instruction.restart is not None)
+            if instruction.restart is None or restarts[frame.counter] == MAX_ATTEMPTS:
+                raise failure from None
+            frame.run.grant_retry(frame.step, failure)
+            frame.variables, calls, loops, frame.missed, last = saved[instruction.restart]
+            # The assert has rejected what repeatable tools gave, so they run again. The others must not.
+            frame.ledger.release(calls, repeatable=False)
+            del frame.loops[loops:]
+            frame.attempt = frame.attempt.after(f"{error} ({error.detail})")
+            frame.counter, frame.restarts = instruction.restart, frame.restarts + 1
+            continue
+        if isinstance(instruction, Return):
+            return value
+        if not isinstance(instruction, Assert):
+            last = value
+        elif frame.counter in restarts:
+            frame.attempt = first_attempt
+        frame.counter += 1
+    return frame.result(last)

@@ -1,0 +1,92 @@
+"""One constrained answer from the model, about material that fits its context."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from treadle.engine import prompts
+from treadle.engine.data.passages import as_text
+from treadle.engine.interpreter.frame import Attempt
+from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter.summary import answer_room
+from treadle.engine.interpreter.values import Value
+from treadle.grammars import jsontext
+from treadle.grammars.instructions import Example
+from treadle.grammars.steps import answer_template
+from treadle.grammars.types import ValueType
+
+_MAX_CHARS_PER_TOKEN = 32
+_SLOW_TO_ENCODE = 20_000
+_RETRY_NOTE_TOKENS = 256
+
+
+class TooLong(Exception):
+    """The material does not fit beside the question."""
+
+
+@dataclass(frozen=True)
+class Question:
+    task: str
+    returns: ValueType
+    nullable: bool
+    """It may answer that the material doesn't say."""
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    examples: Sequence[Example] = ()
+
+    @cached_property
+    def _shots(self) -> tuple[tuple[str, str], ...]:
+        pairs = ((as_text(example.input), example.answer) for example in self.examples)
+        return tuple((self._turn(text), jsontext.dump({"answer": answer})) for text, answer in pairs)
+
+    @cached_property
+    def _brief(self) -> str:
+        return prompts.leaf_brief(self.task, self.returns, self.descriptions, self.nullable, bool(self.examples))
+
+    def _turn(self, material: str) -> str:
+        return prompts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief))
+
+    async def _prompt(self, run: Run, material: str, shared: str) -> tuple[list[int], int]:
+        """The prompt up to the end of the user's turn, and how many more tokens would fit."""
+        decoder = await run.decoder()
+        context = decoder.profile.context
+        if len(material) + len(shared) > context * _MAX_CHARS_PER_TOKEN:
+            raise TooLong
+
+        def encode() -> list[int]:
+            rules, shots = prompts.leaf_opening(self.nullable and not self.examples and context >= 2048)
+            start = prompts.leaf_shared(shared, self._brief)
+            opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots))
+            return [*opening, *decoder.vocabulary.encode(self._turn(material))]
+
+        tokens = await asyncio.to_thread(encode) if len(material) > _SLOW_TO_ENCODE else encode()
+        kept = answer_room(context) + len(decoder.chat.reply) + run.settings.thinking
+        return tokens, context - kept - len(tokens)
+
+    async def room(self, run: Run, shared: str = "") -> int:
+        """The tokens that are left for material."""
+        try:
+            return (await self._prompt(run, "", shared))[1] - 16
+        except TooLong:
+            return 0
+
+    async def ask(self, run: Run, path: str, attempt: Attempt, material: str, shared: str = "") -> Value:
+        """`shared` is material that other questions have too: it comes first, where it stays cached."""
+        turn, spare = await self._prompt(run, material, shared)
+        if spare < 0:
+            raise TooLong
+        template, decoder = answer_template(self.returns, self.nullable), await run.decoder()
+
+        async def once(path: str, attempt: Attempt) -> Value:
+            note = decoder.vocabulary.encode(prompts.retry_text(attempt.error)) if attempt.error else []
+            most = min(_RETRY_NOTE_TOKENS, decoder.profile.context // 16 + spare)
+            prompt = await run.reply_to(path, turn + note[:most], attempt)
+            data, output = await run.ask(path, prompt, template, attempt, self._parse, bool(self.returns.labels))
+            return Value(data, missed=data is None and self.nullable, probability=output.probability)
+
+        return await run.retrying(path, attempt, once)
+
+    def _parse(self, text: str) -> Any:
+        answer = jsontext.parse(text)["answer"]
+        return None if answer is None and self.nullable else self.returns.check(answer)

@@ -1,0 +1,37 @@
+"""A variable's value, with what is known about where it came from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from treadle.engine.data.passages import Corpus, Passage
+from treadle.engine.results import LoopReport, Source
+
+MAX_SOURCES = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    data: Any
+    """JSON, never changed in place."""
+    corpus: Corpus | None = None
+    """Set for an input or a part of one, which can be quoted."""
+    passages: tuple[Passage, ...] | None = None
+    """Set for what a read gave."""
+    searched: Corpus | None = None
+    """Where those passages were picked from, if the rest of it has not been looked at."""
+    sources: tuple[Source, ...] = ()
+    missed: bool = False
+    """Something that was looked for was not found."""
+    probability: float | None = None
+    loops: tuple[LoopReport, ...] = ()
+
+    @property
+    def quotable(self) -> list[Passage]:
+        if self.passages is not None:
+            return list(self.passages)
+        return self.corpus.passages if self.corpus else []
+
+
+def sources_of(values: Iterable[Value]) -> tuple[Source, ...]:
+    return tuple(dict.fromkeys(source for value in values for source in value.sources))[:MAX_SOURCES]

@@ -1,0 +1,96 @@
+"""Text to token ids and back, with no way for text to become a control token."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+from llguidance import LLTokenizer
+from tokenizers import Tokenizer
+
+from treadle.engine.data.passages import last_break
+
+_MAX_STOPS = 100  # vLLM's server takes 128
+_WINDOW = 200_000
+
+
+def _literal(step: Any) -> Any:
+    """A normaliser or pre-tokeniser that neither adds a leading space nor rewrites characters."""
+    if not isinstance(step, dict) or step["type"] in ("Prepend", "NFC", "NFKC", "Strip"):
+        return None
+    for key in step.keys() & {"normalizers", "pretokenizers"}:
+        step[key] = [kept for inner in step[key] if (kept := _literal(inner))]
+    if step["type"] == "Metaspace":
+        step["prepend_scheme"] = "never"
+    if step.get("add_prefix_space"):
+        step["add_prefix_space"] = False
+    return step
+
+
+class Vocabulary:
+    def __init__(self, tokenizer_json: str, end_token: int) -> None:
+        spec = json.loads(tokenizer_json)
+        spec |= {key: _literal(spec.get(key)) for key in ("normalizer", "pre_tokenizer")}
+        spec |= {"truncation": None, "padding": None, "post_processor": None}
+        self._trusted = Tokenizer.from_str(json.dumps(spec))
+        self._plain = Tokenizer.from_str(json.dumps({**spec, "added_tokens": []}))
+        self._added = {token["id"]: token["content"].encode() for token in spec["added_tokens"]}
+        self.guidance = LLTokenizer(tokenizer_json, eos_token=end_token)
+        self.fixed = lru_cache(maxsize=50_000)(self._fixed)
+        self.closers = lru_cache(maxsize=1024)(self._closers)
+
+    def encode(self, text: str) -> list[int]:
+        """Users' and models' text. Whatever it spells, it stays text."""
+        ids: list[int] = self._plain.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def encode_template(self, text: str) -> list[int]:
+        """A chat template's own text, control tokens included."""
+        ids: list[int] = self._trusted.encode(text, add_special_tokens=False).ids
+        return ids
+
+    def _fixed(self, data: bytes) -> tuple[int, ...]:
+        """A template's fixed text, which may start in the middle of a character."""
+        whole = data.lstrip(bytes(range(0x80, 0xC0)))
+        partial = data[: len(data) - len(whole)]
+        return (*(self.guidance.tokenize_bytes(partial) if partial else ()), *self.encode(whole.decode()))
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        """Each token's bytes."""
+        return [self._added.get(n) or self.guidance.decode_bytes([n]) for n in range(self.guidance.vocab_size)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")
+
+    @cached_property
+    def _punctuation(self) -> list[tuple[int, bytes]]:
+        return [(n, piece) for n, piece in enumerate(self.pieces) if piece.translate(None, b'"]},') != piece]
+
+    def _closers(self, closer: bytes, following: bytes) -> tuple[int, ...]:
+        """The tokens that end a hole with `closer` and go on into `following`. A bare quote could also open one."""
+        found = []
+        for token, piece in self._punctuation:
+            before, middle, after = piece.partition(closer) if closer else (b"", b"", piece)
+            if middle == closer and following.startswith(after) and (after or closer == b"]") and before[-1:] != b"\\":
+                found.append(token)
+        return tuple(found[:_MAX_STOPS])
+
+    def split(self, text: str, size: int) -> Iterator[tuple[int, int]]:
+        """Spans of about `size` tokens at most that cover `text`, ending at paragraphs or sentences where they can."""
+        start = 0
+        while start < len(text):
+            window = text[start : start + max(_WINDOW, size * 32)]
+            starts = [span[0] for span in self._plain.encode(window, add_special_tokens=False).offsets]
+            done = first = 0
+            while len(starts) - first > size:
+                end = max(last_break(window, done, starts[first + size]), done + 1)
+                yield start + done, start + end
+                done = end
+                while first < len(starts) and starts[first] < end:
+                    first += 1
+            if start + len(window) == len(text) or not done:
+                if done < len(window):
+                    yield start + done, start + len(window)
+                done = len(window)
+            start += done

@@ -1,0 +1,31 @@
+"""Multi-step tasks on local models. Names are imported on first use, so that the command starts at once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from treadle.engine.data.files import load
+    from treadle.engine.results import Result
+    from treadle.engine.runtime import Runtime
+    from treadle.engine.settings import Limits
+    from treadle.engine.tools.functions import tool
+    from treadle.grammars.errors import BackendError, TreadleError, UsageError
+    from treadle.grammars.instructions import Program
+
+__all__ = ["BackendError", "Limits", "Program", "Result", "Runtime", "TreadleError", "UsageError", "load", "tool"]
+
+_HOMES = {
+    **dict.fromkeys(("BackendError", "TreadleError", "UsageError"), "grammars.errors"),
+    "Limits": "engine.settings",
+    "Program": "grammars.instructions",
+    "Result": "engine.results",
+    "Runtime": "engine.runtime",
+    "load": "engine.data.files",
+    "tool": "engine.tools.functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+    return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
