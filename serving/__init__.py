@@ -1,0 +1,1 @@
+"""How people reach Treadle. Thin callers of Runtime."""

@@ -1,0 +1,63 @@
+"""Turns the text of command-line options into the values that Runtime takes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from treadle.engine.data.files import load, read_json
+from treadle.grammars import jsontext
+from treadle.grammars.errors import UsageError
+from treadle.grammars.expressions import check_name
+
+
+def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for entry in given or ():
+        name, _, value = entry.partition("=")
+        if not name or not value:
+            raise UsageError(f"{option} takes NAME=VALUE, not {entry!r}")
+        if name in found:
+            raise UsageError(f"{option} names {name} twice")
+        found[name] = value
+    return found
+
+
+def values(option: str, given: Iterable[str] | None) -> dict[str, Any]:
+    """Each value is JSON, or else text."""
+    found = {}
+    for name, text in pairs(option, given).items():
+        try:
+            value = jsontext.parse(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            value = text
+        found[name.replace("-", "_")] = value
+    return found
+
+
+def inputs(given: Iterable[str] | None) -> dict[str, Any]:
+    paths = pairs("--input", given)
+    try:
+        return {check_name(name): load(path) for name, path in paths.items()}
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+def returns(text: str | None) -> Any:
+    """A JSON file's content, a comma-separated choice, or a type's name."""
+    if text and text.lower().endswith(".json"):
+        return read_json(Path(text))
+    return [label.strip() for label in text.split(",") if label.strip()] if text and "," in text else text
+
+
+def labels(sets: Iterable[str] | None, examples: Iterable[str] | None) -> dict[str, Any]:
+    declared = {name: returns(text) for name, text in pairs("--labels", sets).items()}
+    declared = {name: spec if isinstance(spec, dict) else {"labels": spec} for name, spec in declared.items()}
+    for name, path in pairs("--examples", examples).items():
+        rows = load(path)
+        if not rows or not isinstance(rows, list) or not all(isinstance(row, dict) and len(row) == 2 for row in rows):
+            raise UsageError(f"{path} must hold rows of two columns: the input, then its label")
+        cells = [(row["input"], row["answer"]) if row.keys() == {"input", "answer"} else row.values() for row in rows]
+        shown = [{"input": text, "answer": None if label is None else str(label)} for text, label in cells]
+        spec = declared.setdefault(name, {"labels": list(dict.fromkeys(e["answer"] for e in shown if e["answer"]))})
+        spec["examples"] = [*spec.get("examples", ()), *shown]
+    return declared

@@ -1,0 +1,72 @@
+"""Shows a run on stderr while it goes."""
+
+import sys
+from typing import Any, Self
+
+from treadle.engine import events
+from treadle.engine.interpreter.previews import describe
+from treadle.grammars import jsontext
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Text from users and models, without the control characters that would drive a terminal."""
+    control = (n for n in (*range(0x20), *range(0x7F, 0xA0)) if chr(n) not in keep)
+    return text.translate({n: repr(chr(n))[1:-1] for n in control})
+
+
+class Progress:
+    """A live line and loop bars on a terminal, and with `verbose` a line for everything that happens."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._bars: Any = None
+        self._loop: tuple[str, Any] | None = None
+        if sys.stderr.isatty():
+            from rich import progress
+            from rich.console import Console
+
+            columns = (
+                progress.SpinnerColumn(),
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TimeElapsedColumn(),
+            )
+            self._bars = progress.Progress(*columns, console=Console(stderr=True), transient=True)
+            self._status = self._bars.add_task("working", total=None)
+
+    def __enter__(self) -> Self:
+        if self._bars:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def _say(self, text: str) -> None:
+        print(printable(text), file=sys.stderr, flush=True)
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.EngineStarting() if self._bars:
+                self._bars.stop()  # a download draws its own bar
+                self._say("Loading the model...")
+            case events.EngineReady() if self._bars:
+                self._bars.start()
+            case events.StepStarted() if self._verbose:
+                self._say(f"[{event.path}] stack: {' > '.join(title[:40] for title in event.stack)}")
+                self._say(f"[{event.path}] {jsontext.dump(event.instruction.as_json())[:600]}")
+            case events.StepStarted() if self._bars and event.path.isdigit():
+                self._say(f"[{event.path}] {jsontext.dump(event.instruction.as_json())[:200]}")
+            case events.StepFinished() if self._verbose:
+                for name, value in event.changed.items():
+                    self._say(f"[{event.path}]   {name} = {describe(value)}")
+                if event.error:
+                    self._say(f"[{event.path}]   error: {event.error}")
+            case events.Retried() if self._verbose:
+                self._say(f"[{event.path}]   retry: {event.reason}")
+            case events.LoopStarted() if self._bars and ":" not in event.path:
+                self._loop = (event.path, event.items)
+                self._bars.reset(self._status, total=event.items, description=f"{event.items} items")
+            case events.ItemFinished() if self._loop and event.path.rpartition(":")[0] == self._loop[0]:
+                self._bars.advance(self._status)

@@ -1,0 +1,179 @@
+"""One contract for every back end, run on the real engines with a small model."""
+
+import asyncio
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from contextlib import aclosing, contextmanager
+
+import pytest
+from helpers import SMALL_MODEL, RandomEngine, free_port, leaf, loop, wait_for_port
+
+from treadle import Runtime, UsageError
+from treadle.engine.backends import models
+from treadle.engine.backends.protocol import Request
+from treadle.engine.backends.start import start_backend
+from treadle.engine.decoder import Decoder, Sampling
+from treadle.engine.settings import Settings
+from treadle.grammars.errors import BackendError
+from treadle.grammars.steps import Scope, answer_template, parse_step, step_template
+from treadle.grammars.types import ValueType
+
+KEY = "test-key"
+
+
+@contextmanager
+def vllm_server(log):
+    from treadle.engine.backends import vllm_process
+
+    port = free_port()
+    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", str(models.locate(SMALL_MODEL))]
+    command += ["--served-model-name", "small", "--host", "127.0.0.1", "--port", str(port), "--api-key", KEY]
+    command += ["--enforce-eager", "--dtype", "bfloat16", "--block-size", "32", "--max-model-len", "4096"]
+    command += ["--structured-outputs-config.backend", "guidance", "--enable-prompt-tokens-details"]
+    environment = os.environ | vllm_process.OFFLINE | vllm_process.ONE_MACHINE | vllm_process.CPU_BUILD
+    with log.open("w") as file:
+        process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, start_new_session=True)
+    try:
+        wait_for_port(port, process)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def server(has_vllm, tmp_path_factory):
+    with vllm_server(tmp_path_factory.mktemp("server") / "log") as url:
+        yield url
+
+
+@pytest.fixture(scope="module", params=["scripted", "transformers", "vllm", "remote"])
+def settings(request):
+    if request.param == "vllm":
+        request.getfixturevalue("has_vllm")
+        return Settings(model=SMALL_MODEL, engine="vllm", engine_args={"max_model_len": 4096})
+    if request.param == "remote":
+        return Settings(engine=f"{request.getfixturevalue('server')}/v1", engine_key=KEY)
+    return Settings(model=SMALL_MODEL, engine="transformers", context=4096) if request.param != "scripted" else None
+
+
+@pytest.fixture(scope="module")
+async def backend(settings, real_chat):
+    started = await start_backend(settings) if settings else RandomEngine(0, 0.7, chat=real_chat, context=4096)
+    yield started
+    await started.close()
+
+
+def asking(backend, text):
+    chat = backend.chat
+    return [*chat.opening("Be brief.", ()), *chat.vocabulary.encode(text), *chat.reply]
+
+
+async def collect(backend, request):
+    chunks = [chunk async for chunk in backend.generate(request)]
+    assert [chunk.last for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
+    return [token for chunk in chunks for token in chunk.tokens], chunks[-1]
+
+
+def test_the_context_is_the_one_that_was_set(backend):
+    assert backend.profile.context == 4096
+
+
+async def test_a_grammar_and_a_token_limit_hold(backend):
+    tokens, _ = await collect(
+        backend, Request(asking(backend, "Say hello"), 5, grammar="%llguidance {}\nstart: /[0-9]{50}/")
+    )
+    assert len(tokens) == 5 and backend.chat.vocabulary.decode(tokens).isdigit()
+
+
+async def test_a_stop_token_ends_the_request_and_is_returned(backend):
+    seven = backend.chat.vocabulary.encode("7")
+    request = Request(asking(backend, "Count"), 20, grammar='%llguidance {}\nstart: "123789"', stop=seven)
+    assert backend.chat.vocabulary.decode((await collect(backend, request))[0]) == "1237"
+
+
+async def test_allowed_tokens_hold_and_are_scored(backend):
+    allowed = [2000 + 7 * n for n in range(30)]
+    [token], chunk = await collect(backend, Request(asking(backend, "Pick"), 1, allowed=allowed, scored=True))
+    assert token in allowed and all(math.isfinite(chunk.logprobs[other]) for other in allowed)
+    assert chunk.logprobs[token] == max(chunk.logprobs[other] for other in allowed)
+
+
+async def test_a_prefix_is_cached_up_to_its_last_block_even_after_other_work(backend):
+    prompt = asking(backend, "one two three four " * 100)
+    await collect(backend, Request(prompt, 1, allowed=[100, 200]))
+    await collect(backend, Request(asking(backend, "something else"), 1, allowed=[100, 200]))
+    _, chunk = await collect(backend, Request([*prompt, 300], 1, allowed=[100, 200]))
+    assert len(prompt) - 32 < chunk.cached <= len(prompt)
+
+
+async def test_the_engine_goes_on_after_a_request_is_dropped(backend):
+    long = Request(asking(backend, "Count"), 40, grammar="%llguidance {}\nstart: /[0-9]{50}/")
+    async with aclosing(backend.generate(long)) as chunks:
+        await anext(chunks)
+    assert (await collect(backend, Request(asking(backend, "Pick"), 1, allowed=[100])))[0] == [100]
+
+
+async def test_steps_are_valid_alone_and_under_load(backend):
+    decoder = Decoder(backend, 64)
+    template = step_template(
+        Scope({"数": 3, "rows": [{"a": 1}]}, ValueType.of(int), without={"leaf", "read", "assert"})
+    )
+
+    def decode(seed):
+        prompt = asking(backend, 'Write one like {"op": "write", "expr": " len(rows)", "into": "value"}')
+        return decoder.decode(prompt, template, Sampling(0.7, seed))
+
+    outputs = [await decode(0), *await asyncio.gather(*map(decode, range(1, 13)))]
+    whole = [output for output in outputs if not output.capped]
+    assert len(whole) >= 10 and {parse_step(output.text).op for output in whole} <= {"write", "return"}
+
+
+@pytest.mark.parametrize("labels", [["猫", "狗", "鱼 🐟"], ["label_1", "label_10"], ["<|im_end|>", "<|im_start|>"]])
+async def test_a_choice_comes_back_whole_with_its_probability(backend, labels):
+    template = answer_template(ValueType.of(labels), nullable=False)
+    output = await Decoder(backend, 4).decode(asking(backend, "Pick one"), template, Sampling(scored=True))
+    assert json.loads(output.text)["answer"] in labels
+    assert 0.2 < output.probability <= 1 and output.cost.decoded_tokens <= 3
+
+
+def test_a_whole_run_on_a_server(server):
+    program = [loop("texts", leaf("Is this about a cat or a car?", returns=["cat", "car"]))]
+    with Runtime(engine=server, engine_key=KEY) as runtime:
+        result = runtime.run(program=program, inputs={"texts": ["It purrs.", "It has four wheels."]})
+    assert result.status == "done" and sum(result.loops[0].counts.values()) == 2
+
+
+async def test_a_server_needs_its_key(server):
+    with pytest.raises(UsageError, match="TREADLE_ENGINE_KEY"):
+        await start_backend(Settings(engine=server, engine_key="wrong"))
+
+
+async def test_a_different_tokenizer_is_refused(server, tmp_path):
+    tokenizer = models.load_tokenizer(models.locate(SMALL_MODEL))
+    tokenizer.add_tokens(["Treadle"])
+    tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(UsageError, match="is not the one that"):
+        await start_backend(Settings(engine=server, engine_key=KEY, model=str(tmp_path)))
+
+
+async def test_a_server_that_ignores_grammars_is_refused(server, monkeypatch):
+    from treadle.engine.backends.remote import RemoteBackend
+
+    send = RemoteBackend._send
+
+    def without_grammar(self, route, body=None, **options):
+        return send(self, route, body and {key: v for key, v in body.items() if key != "structured_outputs"}, **options)
+
+    monkeypatch.setattr(RemoteBackend, "_send", without_grammar)
+    with pytest.raises(BackendError, match="does not enforce grammars"):
+        await start_backend(Settings(engine=server, engine_key=KEY))
+
+
+async def test_a_server_that_is_not_there():
+    with pytest.raises(BackendError, match=r"no answer from a vLLM server at http://127\.0\.0\.1"):
+        await start_backend(Settings(engine=f"http://user:secret@127.0.0.1:{free_port()}"))

@@ -1,0 +1,85 @@
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+from helpers import call, write
+
+from treadle.engine.admission import Admission
+from treadle.engine.decoder import Decoder, Sampling
+from treadle.engine.tools.functions import from_function
+from treadle.grammars.steps import Scope, answer_template, step_template
+from treadle.grammars.types import ValueType
+from treadle.testing import ScriptedEngine
+
+
+def send(text: str, copies: int): ...
+
+
+TEMPLATE = step_template(Scope({"price": 2}, ValueType.of(None), [from_function(send).signature]))
+
+
+def decoder_for(chat, step=None, answer=None, **profile):
+    engine = ScriptedEngine(lambda prompt: step, lambda prompt: answer, chat=chat)
+    engine.profile = replace(engine.profile, block=32, pass_cost=18, **profile)
+    return Decoder(engine, 64)
+
+
+async def test_only_real_choices_are_decoded(real_chat):
+    output = await decoder_for(real_chat, write("price * 3")).decode([100] * 40, TEMPLATE, Sampling())
+    assert output.text == '{"op": "write", "expr": " price * 3", "into": "value"}'
+    assert output.tokens == real_chat.vocabulary.encode(output.text)
+    assert output.cost.decoded_tokens == len(real_chat.vocabulary.encode("write")) + len(
+        real_chat.vocabulary.encode(' price * 3",')
+    )
+    assert output.cost.decoded_tokens + output.cost.forced_tokens == len(output.tokens)
+
+
+async def test_a_label_costs_one_token(real_chat):
+    template = answer_template(ValueType.of(["positive", "negative"]), nullable=False)
+    output = await decoder_for(real_chat, answer="negative").decode([100], template, Sampling(scored=True))
+    assert (output.cost.decoded_tokens, output.cost.model_requests, output.probability) == (1, 1, 1.0)
+
+
+async def test_under_load_requests_merge_and_the_output_stays_the_same(real_chat):
+    decoder = decoder_for(real_chat, call("send", text="hello", copies=2))
+    alone = await decoder.decode([100] * 40, TEMPLATE, Sampling())
+    together = await asyncio.gather(*(decoder.decode([100] * 40, TEMPLATE, Sampling()) for _ in range(32)))
+    assert {output.text for output in together} == {alone.text}
+    assert together[0].cost.model_requests < alone.cost.model_requests
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize("text", ['say "a", then "b"}', "ends in \\", '\\", "copies": 9}', "猫\n🧵", ""])
+async def test_text_that_looks_like_the_end_of_its_hole(real_chat, text, streams):
+    decoder = decoder_for(real_chat, call("send", text=text, copies=-10), streams=streams)
+    output = await decoder.decode([100], TEMPLATE, Sampling())
+    assert json.loads(output.text)["args"] == {"text": text, "copies": -10}
+
+
+async def test_a_stop_token_inside_a_value_does_not_cut_it(real_chat):
+    answer = {"a": {"b": "c"}, "d": ["e", 1]}
+    output = await decoder_for(real_chat, answer=answer).decode(
+        [100], answer_template(ValueType.of(None), False), Sampling()
+    )
+    assert json.loads(output.text) == {"answer": answer}
+
+
+async def test_an_output_that_meets_the_end_of_the_context_is_reported(real_chat):
+    decoder = decoder_for(real_chat, call("send", text="word " * 100, copies=1), context=100)
+    assert (await decoder.decode([100] * 50, TEMPLATE, Sampling())).problem == "the output did not fit the context"
+
+
+async def test_earlier_runs_are_admitted_first_and_a_cancelled_wait_frees_nothing():
+    admission, order = Admission(1), []
+
+    async def work(rank):
+        async with admission.slot(rank):
+            order.append(rank)
+            await asyncio.sleep(0)
+
+    tasks = [asyncio.create_task(work(rank)) for rank in (9, 5, 1, 3)]
+    await asyncio.sleep(0)
+    tasks[3].cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    assert (order, admission.load) == ([9, 1, 5], 0)
