@@ -3,7 +3,7 @@
 import asyncio
 import atexit
 import threading
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from os import PathLike, fspath
 from typing import Any, Self, TypedDict, TypeVar, Unpack
@@ -32,6 +32,8 @@ class RunOptions(TypedDict, total=False):
     """Written instructions, or their file, to run in place of the model's."""
     labels: Mapping[str, Any] | None
     """Label sets by name, with descriptions and examples, for leaves to use."""
+    tools: Iterable[ToolSpec] | None
+    """Tools for this run alone, beside the runtime's."""
     limits: Limits | Mapping[str, Any] | None
     id: str | None
     on_event: Listener | None
@@ -73,14 +75,19 @@ class Runtime:
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Runs a task or a program. Raises UsageError for bad input; any other ending is in the result's `status`."""
-        request = _request(task, options)
-        return self._wait(self._session.run(request, options.get("on_event"), self._own_tool_loop))
+        return self._wait(self._work(task, options, self._own_tool_loop))
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """`run` for async code. Async tools run on the caller's event loop."""
-        request, caller = _request(task, options), asyncio.get_running_loop()
-        work = self._session.run(request, options.get("on_event"), lambda: caller)
-        return await asyncio.wrap_future(self._submit(work))
+        caller = asyncio.get_running_loop()
+        return await asyncio.wrap_future(self._submit(self._work(task, options, lambda: caller)))
+
+    def _work(
+        self, task: str | None, options: RunOptions, tool_loop: Callable[[], asyncio.AbstractEventLoop]
+    ) -> Coroutine[Any, Any, Result]:
+        fields: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        listener, tools = fields.pop("on_event", None), Grants(fields.pop("tools", ()))
+        return self._session.run(_request(task, fields), listener, tool_loop, tools)
 
     def start(self) -> None:
         """Loads the model now, so that the first run does not wait for it."""
@@ -137,12 +144,11 @@ class Runtime:
             future.cancel()
 
 
-def _request(task: str | None, options: RunOptions) -> RunRequest:
-    fields: dict[str, Any] = {key: value for key, value in options.items() if value is not None and key != "on_event"}
+def _request(task: str | None, fields: dict[str, Any]) -> RunRequest:
     if "program" in fields:
         fields["program"] = load_program(fields["program"])
     inputs = {}
-    for name, value in (options.get("inputs") or {}).items():
+    for name, value in fields.get("inputs", {}).items():
         try:
             inputs[name] = jsontext.plain(value)
         except ValueError as error:

@@ -68,12 +68,24 @@ class Session:
                 checker.check(target.program.instructions, target.parameters)
 
     async def run(
-        self, request: RunRequest, listener: events.Listener | None, tool_loop: Callable[[], asyncio.AbstractEventLoop]
+        self,
+        request: RunRequest,
+        listener: events.Listener | None,
+        tool_loop: Callable[[], asyncio.AbstractEventLoop],
+        tools: Grants | None = None,
     ) -> Result:
         """Raises UsageError for a request that is wrong in itself. Every other ending is a Result."""
-        if task := asyncio.current_task():
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
+        self._running.add(task := asyncio.create_task(self._run(request, listener, tool_loop, tools)))
+        task.add_done_callback(self._running.discard)
+        return await task
+
+    async def _run(
+        self,
+        request: RunRequest,
+        listener: events.Listener | None,
+        tool_loop: Callable[[], asyncio.AbstractEventLoop],
+        tools: Grants | None,
+    ) -> Result:
         await self.connect()
         history: list[events.Event] = []
 
@@ -84,7 +96,7 @@ class Session:
                 listener(event)
 
         limits, clock = self.limits.changed(request.limits), asyncio.get_running_loop().time
-        callables, returns = self._callables(request, limits), _returns(request)
+        callables, returns = self._callables(request, limits, tools), _returns(request)
         began, name, deadline = clock(), request.id or uuid.uuid4().hex[:12], asyncio.timeout(limits.seconds)
         shared = (self.grants, callables, request.labels, self._sandbox, self.engine, tool_loop)
         run = Run(self.settings, limits, *shared, emit, next(self._ranks), deadline)
@@ -116,8 +128,8 @@ class Session:
         emit(events.RunFinished("", result))
         return result
 
-    def _callables(self, request: RunRequest, limits: Limits) -> Mapping[str, Tool | Routine]:
-        callables = dict(self.grants.callables)
+    def _callables(self, request: RunRequest, limits: Limits, tools: Grants | None) -> Mapping[str, Tool | Routine]:
+        callables = self.grants.callables | (tools.callables if tools else {})
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
         if request.program and request.program.name:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from treadle.grammars.template import Choice, Hole, Part, Template
@@ -96,6 +96,13 @@ def _lead(path: Path) -> bytes:
     return path[0] if path and isinstance(path[0], bytes) else b""
 
 
+@lru_cache(maxsize=1024)
+def _punctuation(choice: Choice) -> list[bytes]:
+    """The runs of punctuation that a choice's options start with."""
+    found = (_PUNCTUATION.match(lead) for lead in {_lead(path)[:4] for path in expand((choice,))})
+    return sorted({match[0] for match in found if match})
+
+
 class Cursor:
     """Every way in which an output can still continue. It has no paths once the output has left the template."""
 
@@ -140,13 +147,9 @@ class Cursor:
         paths = self.paths
         while len(paths) == 1 and len(paths[0]) > 1 and _lead(paths[0]) and isinstance(paths[0][1], Choice):
             paths = [_join(paths[0][:1], rest) for rest in expand(paths[0][1:])]
-        endings: dict[Path, list[bytes]] = {}
         texts: dict[bytes, None] = {}
         for path in paths:
             lead, rest = _lead(path), path[1:]
-            if rest not in endings:
-                found = (_PUNCTUATION.match(_lead(following)) for following in expand(rest))
-                endings[rest] = list(dict.fromkeys(match[0] for match in found if match))
-            for ending in endings[rest] if lead else [b""]:
+            for ending in _punctuation(rest[0]) if lead and rest and isinstance(rest[0], Choice) else [b""]:
                 texts[lead + ending] = None
         return list(texts)

@@ -173,6 +173,8 @@ class Return(Closed):
     """Ends the frame with an expression's value or a literal one, or gives up with an `error`."""
 
     op: Literal["return"]
+    why: str = ""
+    """The working that leads to a literal value."""
     expr: Expression | None = None
     value: Any = None
     error: Text | None = None

@@ -18,6 +18,7 @@ _WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
 PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{_CHARACTER}*"/', cap=96)
+REASONING = Hole("reasoning", PROSE.lark, cap=320)
 STRING = Hole("text", f'/ "{_CHARACTER}*"/', cap=384, opens=b'"')
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")

@@ -1,9 +1,10 @@
 """What can be called by name, and the template of its arguments."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+from treadle.grammars import jsontext
 from treadle.grammars.schemas import Schema, json_hole, object_template, splits
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -24,6 +25,7 @@ class Signature:
         }
         self.required: list[str] = parameters.get("required", [])
         self._splits = splits(parameters, parameters)
+        self._template = lru_cache(maxsize=64)(self._build)
 
     @cached_property
     def summary(self) -> str:
@@ -36,16 +38,35 @@ class Signature:
         returns = f" -> {self.returns}" if self.returns else ""
         return f"{self.name}({', '.join(shown)}){returns}. {' '.join(notes)}".rstrip()
 
-    def template(self, variables: Mapping[str, Any], item: bool = False) -> Template:
-        """Its arguments: literals, or references to variables of a fitting type, and to `item` inside a loop."""
-        schema = self.arguments.schema
+    def template(self, variables: Mapping[str, Any]) -> Template:
+        """Its arguments: literals, or references to variables of a fitting type."""
+        return self._template(self._fitting(variables), None)
+
+    def loop_template(self, variables: Mapping[str, Any], item: Any) -> Template:
+        """Its arguments in a loop over values like `item`. Empty if no parameter can take one."""
+        takers = [key for key, kind in self.parameters.items() if jsontext.kind_of(item) in kind.kinds]
+        if not takers or not self._splits:
+            return ()
+        fitting = self._fitting({name: value for name, value in variables.items() if name != "item"})
+        names = tuple(
+            (*found, "item") if key in takers else found for key, found in zip(self.parameters, fitting, strict=True)
+        )
+        return self._template(names, takers[0] if len(takers) == 1 else None)
+
+    def _fitting(self, variables: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
+        kinds = self.parameters.values()
+        return tuple(tuple(name for name, value in variables.items() if kind.may_hold(value)) for kind in kinds)
+
+    def _build(self, fitting: tuple[tuple[str, ...], ...], taker: str | None) -> Template:
+        """`taker` is the one parameter that the loop's item must go to."""
+        schema, references = self.arguments.schema, dict(zip(self.parameters, fitting, strict=True))
         if not self._splits:
             return self.arguments.template if self.parameters or schema.get("additionalProperties") else seq(" {}")
 
         def argument(key: str) -> Template:
-            kind = self.parameters[key]
-            names = [name for name, value in variables.items() if kind.may_hold(value)]
-            names += ["item"] if item and "item" not in names else []
+            kind, names = self.parameters[key], list(references[key])
+            if key == taker:
+                return seq(' {"var": "item"}')
             if not names:
                 return kind.template
             if "object" in kind.kinds:
@@ -54,4 +75,4 @@ class Signature:
                 return (json_hole({"anyOf": [{"type": "object", **reference}, kind.schema]}, schema),)
             return choice([kind.template, seq(' {"var": ', choice(map(literal, names)), "}")])
 
-        return object_template(schema, argument)
+        return object_template({**schema, "required": [*self.required, taker]}, argument)

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
+from functools import lru_cache
+from itertools import chain, count, islice
 from typing import Any
 
 from treadle.grammars import jsontext
 from treadle.grammars.expressions import check_name, expression_hole
 from treadle.grammars.instructions import INSTRUCTION, Instruction
-from treadle.grammars.schemas import INTEGER, PROSE, json_hole
+from treadle.grammars.schemas import INTEGER, PROSE, REASONING, json_hole
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import NAMED, ValueType
@@ -16,6 +17,8 @@ from treadle.grammars.types import NAMED, ValueType
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
+SHORT_TEXT = 200
+"""A text of up to this many characters is shown whole, and is one item rather than chunks to loop over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Scope:
     """The label sets that the user declared. If there are any, the model makes up no others."""
     without: Collection[str] = field(default_factory=frozenset)
     """What is left out: an op, `leaf`, `steps` (a recursive sub-task) or `value` (a literal answer)."""
+    seen: Collection[str] = field(default_factory=frozenset)
+    """Variables that need no reading."""
     may_miss: bool = False
     may_give_up: bool = False
 
@@ -87,7 +92,8 @@ def _into(base: str, scope: Scope) -> str:
 def _reads(scope: Scope) -> Iterator[Template]:
     how = [seq('"find": "', PROSE), seq('"page":', _PAGE)]
     end = _into("passages", scope)
-    if names := [name for name, value in scope.variables.items() if value and isinstance(value, str | list | dict)]:
+    unseen = ((name, value) for name, value in scope.variables.items() if name not in scope.seen)
+    if names := [name for name, value in unseen if value and isinstance(value, str | list | dict)]:
         yield seq('"from": ', choice(map(literal, names)), ", ", choice(how), end)
     if scope.folders:
         yield seq('"from": ', choice(map(literal, scope.folders)), ", ", choice([*how, seq('"file": "', PROSE)]), end)
@@ -102,45 +108,71 @@ def _calls(scope: Scope) -> Iterator[Template]:
 
 
 def _with(scope: Scope) -> Template:
-    if not scope.variables:
-        return ()
-    name, more = choice(map(literal, scope.variables)), seq("]")
-    for _ in range(min(len(scope.variables), _MAX_WITH) - 1):
+    return _names_list(tuple(scope.variables)) if scope.variables else ()
+
+
+@lru_cache(maxsize=256)
+def _names_list(names: tuple[str, ...]) -> Template:
+    name, more = choice(map(literal, names)), seq("]")
+    for _ in range(min(len(names), _MAX_WITH) - 1):
         more = choice(["]", seq(", ", name, more)])
     return seq(', "with": [', choice(["]", seq(name, more)]))
 
 
 def _ending(scope: Scope) -> Template:
+    return _typed(tuple(dict.fromkeys(f" {literal(labels)}" for labels in scope.labels)), "steps" not in scope.without)
+
+
+@lru_cache(maxsize=64)
+def _typed(declared: tuple[str, ...], steps: bool) -> Template:
     named = [f" {literal(name)}" for name in NAMED if name != "any"]
-    declared = [f" {literal(labels)}" for labels in scope.labels]
-    returns = seq(', "returns":', choice([*named, *dict.fromkeys(declared)] if declared else [*named, _LABELS]))
-    return returns if "steps" in scope.without else choice([returns, seq(', "steps": true', returns)])
+    returns = seq(', "returns":', choice([*named, *declared] if declared else [*named, _LABELS]))
+    return choice([returns, seq(', "steps": true', returns)]) if steps else returns
 
 
 def _loops(scope: Scope) -> Iterator[Template]:
-    bodies = [
-        seq(f'"name": {literal(target.name)}, "args":', target.template(scope.variables, item=True))
-        for target in scope.callables
-        if target.parameters
-    ]
+    """A loop's body depends on what its items are, so variables are grouped by the shape of their first item."""
+    bodies: dict[str, Template] = {}
+
+    def body(item: Any) -> Template:
+        if (kind := jsontext.kind_of(item)) not in bodies:
+            bodies[kind] = _body(scope, item)
+        return bodies[kind]
+
+    groups: dict[Any, tuple[Any, list[str]]] = {}
+    for name, value in reversed(list(scope.variables.items())):
+        if value and (isinstance(value, list | dict) or (isinstance(value, str) and len(value) > SHORT_TEXT)):
+            item = _first_item(value)
+            if isinstance(item, dict):
+                item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
+            shape = tuple((key, type(cell)) for key, cell in item.items()) if isinstance(item, dict) else type(item)
+            groups.setdefault(shape, (item, []))[1].append(name)
+    for item, names in groups.values():
+        columns = item.items() if isinstance(item, dict) else ()
+        forms = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
+        if forms := [*forms, body(item)] if body(item) else forms:
+            yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
+
+
+def _first_item(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(zip(("key", "value"), next(iter(value.items())), strict=True))
+    return next((item for item in islice(value, 100) if item is not None), None)
+
+
+def _body(scope: Scope, item: Any) -> Template:
+    arguments = ((target.name, target.loop_template(scope.variables, item)) for target in scope.callables)
+    calls = [seq(f'"name": {literal(name)}, "args":', template) for name, template in arguments if template]
     if "leaf" not in scope.without:
         shared = choice([_with(scope), ""]) if len(scope.variables) > 1 else ()
-        bodies.append(seq('"task": "', PROSE, shared, _ending(scope)))
-    if not bodies:
-        return
-    body = seq('"do": {"op": "call", ', choice(bodies), "}", _into("results", scope))
-    tables: dict[tuple[str, ...], list[str]] = {}
-    for name, value in reversed(list(scope.variables.items())):
-        if value and isinstance(value, str | list | dict):
-            keys = tuple(value[0])[:_MAX_FIELDS] if isinstance(value, list) and isinstance(value[0], dict) else ()
-            tables.setdefault(keys if keys in tables or len(tables) < _MAX_TABLES else (), []).append(name)
-    for keys, names in tables.items():
-        column = choice([seq('"field": ', choice(map(literal, keys)), ", ", body), body]) if keys else body
-        yield seq('"over": ', choice(map(literal, names)), ", ", column)
+        calls.append(seq('"task": "', PROSE, shared, _ending(scope)))
+    return seq('"do": {"op": "call", ', choice(calls), "}", _into("results", scope)) if calls else ()
 
 
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     yield seq('"expr":', expr, "}")
+    if not scope.variables and not scope.callables:  # with nothing to look at, working it out is all there is to do
+        yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
     values = [] if "value" in scope.without else [scope.returns.template]
     if scope.may_miss and not (values and "null" in scope.returns.kinds):
         values.append(seq(" null"))

@@ -60,4 +60,6 @@ _CONTROL_LIKE = re.compile(r'<(?=[^\s<>"]+>)|\[(?=[A-Z_/]{3,}\])')
 
 def literal(value: Any) -> str:
     """A value as fixed JSON text. What looks like a control token is escaped, or a grammar would force the real one."""
+    if isinstance(value, str) and value.isidentifier():
+        return f'"{value}"'
     return _CONTROL_LIKE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

@@ -40,7 +40,9 @@ def test_values_that_the_model_copied_become_references(scripted):
 
 def test_a_second_hop_follows_the_first_hops_new_answer(scripted):
     steps = [leaf("Who built it?", ["notes"]), read("notes", find="Acme town"), ret("passages[0]['text']")]
-    result = scripted(steps, ["Acme"]).run("Where is the builder?", inputs={"notes": ["Acme: Leeds", "Bolt: York"]})
+    result = scripted(steps, ["Acme"]).run(
+        "Where is the builder?", inputs={"notes": ["Acme: Leeds", "Bolt: York", "filler " * 40]}
+    )
     assert replay(scripted, result, ["Bolt"], notes=["Acme: Leeds", "Bolt: Hull"]).answer == "Bolt: Hull"
 
 

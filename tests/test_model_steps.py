@@ -37,7 +37,9 @@ def test_every_op(scripted):
         check("len(results) == 2"),
         ret("sum(results)"),
     ]
-    result = scripted(steps, [12], tools=[double]).run("Go", inputs={"notes": "We hold 12 bolts."}, returns=int)
+    result = scripted(steps, [12], tools=[double]).run(
+        "Go", inputs={"notes": "We hold 12 bolts." + " Nothing else." * 20}, returns=int
+    )
     assert (result.status, result.answer) == ("done", 50)
     assert [source.quote for source in result.sources] == ["We hold 12 bolts."]
 

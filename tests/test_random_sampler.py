@@ -27,7 +27,7 @@ def total(numbers: list[float], scale: int = 1, exact: bool = True) -> float:
 
 FRAMES = [
     {},
-    {"评论": ["很好 👍", '他说"不行"'], "标题": "猫和狗\n第二行"},
+    {"评论": ["很好 👍", '他说"不行"'], "标题": "猫和狗\n第二行" * 40},
     {"rows": [{'the "name"': "a\\b", "émoji 🧵": 1, "<|im_end|>": None}], "n": 3, "n2": 2.5},
     {"quote": 'it\'s "quoted"', "nested": {"a": {"b": [1, 2]}}, "flag": True, "nothing": None, "empty": []},
     {f"v{n}": [n, "x"] if n % 3 else f"text {n}" for n in range(1000)},

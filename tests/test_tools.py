@@ -227,3 +227,10 @@ def test_code_runs_only_in_the_sandbox(scripted, code, failure):
 def test_the_code_tool_is_off_until_granted(scripted):
     with pytest.raises(UsageError, match="no tool or routine named test_code"):
         scripted().run(program=[call("test_code", code="", tests=["1"])])
+
+
+def test_a_run_can_bring_its_own_tools(scripted):
+    runtime = scripted()
+    assert runtime.run(program=[call("huge")], tools=[huge]).status == "done"
+    with pytest.raises(UsageError, match="no tool or routine named huge"):
+        runtime.run(program=[call("huge")])

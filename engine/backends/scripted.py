@@ -21,7 +21,7 @@ from treadle.grammars.steps import spell
 _START, _END = "<|im_start|>", "<|im_end|>"
 _KEY_ORDER = (
     *("op", "from", "file", "find", "page", "over", "field", "do", "name", "args", "task", "with", "steps"),
-    *("returns", "expr", "message", "value", "error"),
+    *("returns", "why", "expr", "message", "value", "error"),
 )
 _LEAF = b'{"answer"'
 

@@ -3,6 +3,7 @@
 import atexit
 import json
 import logging
+import multiprocessing.resource_tracker
 import multiprocessing.spawn
 import os
 import re
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -35,6 +37,9 @@ def prepare(engine_args: dict[str, Any]) -> None:
     if "ray" not in backends and engine_args.get("nnodes", 1) == 1:
         set_defaults(ONE_MACHINE)
     log_file()
+    # Python's tracker frees what a killed engine held, which is its job and nothing to warn about.
+    with mock.patch.dict(os.environ, PYTHONWARNINGS="ignore:resource_tracker"):
+        multiprocessing.resource_tracker.ensure_running()
 
 
 @cache

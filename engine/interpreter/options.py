@@ -11,9 +11,11 @@ from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Return
 from treadle.grammars.steps import Scope, parse_step
 
+_MAX_IDLE = 3
+
 
 def _key(instruction: Instruction) -> str:
-    return instruction.model_dump_json(exclude={"into", "message"})
+    return instruction.model_dump_json(exclude={"into", "message", "why"})
 
 
 def _callee(instruction: Instruction) -> str | None:
@@ -29,6 +31,8 @@ class Options:
         self._spent: dict[str, str | None] = {}
         """Instructions that must not run again on this state, each with the tool that it calls."""
         self._results: dict[str, str | None] = {}
+        self._idle = 0
+        """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
         self._repeated: set[str] = set()
         """What the model has just tried to repeat. It is left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
@@ -37,10 +41,10 @@ class Options:
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
         left, variables = run.budget.instructions_left(frame), frame.data
-        deepest = frame.depth >= run.limits.depth
+        deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
         absent = {
-            **dict.fromkeys(("read", "write", "call", "assert"), left < 2),
-            "loop": left < 3 or run.budget.items >= run.limits.items,
+            **dict.fromkeys(("read", "write", "call", "assert"), ending),
+            "loop": ending or left < 3 or run.budget.items >= run.limits.items,
             "leaf": deepest,
             "steps": left < 4,
             # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
@@ -59,14 +63,16 @@ class Options:
             folders=list(run.grants.folders),
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
+            seen={name for name, value in variables.items() if is_shown_whole(value)},
             may_miss=frame.missed,
-            may_give_up=left < 2 or bool(self.error) or bool(self._repeated),
+            may_give_up=ending or bool(self.error) or bool(self._repeated),
         )
 
     def accept(self, text: str) -> Instruction:
         """Raises ValueError for an instruction that is not worth executing."""
         instruction = parse_step(text)
         if _key(instruction) in self._spent:
+            self._idle += 1
             name = _callee(instruction)
             leaf = isinstance(instruction, Call)
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
@@ -75,7 +81,12 @@ class Options:
         if isinstance(instruction, Return) and not self._frame.returns.labels:
             if isinstance(instruction.value, str) and instruction.value in self._frame.variables:
                 raise ValueError(f'{instruction.value} is a variable: return it with "expr"')
-        if isinstance(instruction, Return) and instruction.expr and self.error and self.error.final:
+        if (
+            isinstance(instruction, Return)
+            and instruction.expr
+            and self.error
+            and (self.error.final or self._frame.variables)
+        ):
             if not variables_in(instruction.expr):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
         return instruction
@@ -84,13 +95,17 @@ class Options:
         key, name = _key(instruction), _callee(instruction)
         self.error = None
         self._repeated.clear()
-        if name:  # a tool may have changed what the other calls give
-            self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
-            target = self._frame.run.callables[name]
-            if isinstance(target, Tool) and target.repeatable:
-                previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
-                if previous != self._results[key]:
-                    return
+        target = self._frame.run.callables.get(name or "")
+        if isinstance(target, Tool) and target.repeatable:  # it may be polled, for as long as its result changes
+            previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
+            if previous != self._results[key]:
+                self._idle = 0
+                return
+            self._idle += 1
+        else:
+            self._idle = 0
+            if target:  # it may have changed what other calls give
+                self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
         self._spent[key] = name
 
     def failed(self, instruction: Instruction, error: StepError) -> None:

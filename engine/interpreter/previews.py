@@ -4,8 +4,9 @@ from itertools import islice
 from typing import Any
 
 from treadle.grammars import jsontext
+from treadle.grammars.steps import SHORT_TEXT
 
-SHORT = 200
+SHORT = SHORT_TEXT
 _MAX_KEYS = 40
 
 

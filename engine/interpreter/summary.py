@@ -13,6 +13,7 @@ from treadle.grammars.instructions import Assert, Instruction, Return
 WORKING_TOKENS = 3000
 """The most that the variables and the latest steps take together."""
 _LEAST_WORKING_TOKENS = 160
+_FEW = 5
 
 
 def answer_room(context: int) -> int:
@@ -58,7 +59,11 @@ class Summary:
             "code": code.NAME in run.callables,
             "rows": any(isinstance(value, list | dict) and not prompts.is_reading(value) for value in values),
             "text": bool(run.grants.folders) or any(map(prompts.is_reading, values)),
+            "few texts": any(isinstance(v, list) and len(v) <= _FEW and prompts.is_reading(v) for v in values),
         }
+        if wanted["tools"] and (wanted["rows"] or self._frame.allowance):
+            # Recursion is shown only to a frame that has several things to go through, or is one of those things.
+            wanted |= {"groups" if wanted["rows"] else "one group": True, "rows": False, "tools": not wanted["rows"]}
         return frozenset(topic for topic, needed in wanted.items() if needed)
 
     async def prompt(self, path: str) -> list[int]:
