@@ -1,0 +1,1 @@
+"""The code behind the scripts in the folder above."""

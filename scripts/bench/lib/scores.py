@@ -1,0 +1,83 @@
+"""The evaluation's figures and tables."""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from statistics import fmean
+from typing import Any
+
+from lib import common
+from lib.suite import FAMILIES
+from lib.trials import Record
+
+Results = dict[str, dict[str, list[Record]]]
+"""Records by method, and then by phase, in the order of the tasks."""
+
+_RESAMPLES = 2000
+
+
+def paired(ours: Sequence[float], theirs: Sequence[float], scale: float = 1, digits: int = 0) -> str:
+    """The mean difference, with a 95% bootstrap interval over tasks."""
+    gaps, random = [scale * (a - b) for a, b in zip(ours, theirs, strict=True)], Random(0)
+    means = sorted(fmean(random.choices(gaps, k=len(gaps))) for _ in range(_RESAMPLES))
+    return f"{fmean(gaps):+.{digits}f} [{means[_RESAMPLES // 40]:+.{digits}f}, {means[-_RESAMPLES // 40]:+.{digits}f}]"
+
+
+def _mean(records: Sequence[Record], key: str) -> float | None:
+    return fmean(record[key] for record in records) if records else None
+
+
+def _propagation(records: Sequence[Record], kinds: tuple[str, ...]) -> float | None:
+    hit = [record for record in records if record["faults"] and record["fault"] in kinds]
+    return fmean(not record["solved"] for record in hit) if hit else None
+
+
+def figures(phases: dict[str, list[Record]]) -> dict[str, Any]:
+    main, faults = phases["main"], phases["faults"]
+    every = [record for records in phases.values() for record in records]
+    return {
+        "completion": _mean(main, "solved"),
+        "steps": _mean(main, "steps"),
+        "total_tokens": _mean(main, "total_tokens"),
+        "computed_tokens": _mean(main, "computed_tokens"),
+        "latency": _mean(phases["latency"], "seconds"),
+        "solved_per_minute": 60 * sum(r["solved"] for r in main) / sum(r["share"] for r in main) if main else None,
+        "error_propagation": _propagation(faults, ("once", "down")),
+        "error_propagation_once": _propagation(faults, ("once",)),
+        "error_propagation_down": _propagation(faults, ("down",)),
+        "runs_with_a_fault": sum(bool(record["faults"]) for record in faults),
+        "discarded_per_1000": 1000 * sum(r["discarded"] for r in every) / max(sum(r["steps"] for r in every), 1),
+    }
+
+
+def _by_family(results: Results, title: str, phase: str, key: str, scale: float, digits: int) -> str:
+    others = [method for method in results if method != "treadle"] if "treadle" in results else []
+    rows: list[list[Any]] = [[title, *results, *(f"treadle - {method}" for method in others)]]
+    for family in (*FAMILIES, "all"):
+        values = {m: [r[key] for r in phases[phase] if family in (r["family"], "all")] for m, phases in results.items()}
+        if all(values.values()):
+            gaps = [paired(values["treadle"], values[method], scale, digits) for method in others]
+            rows.append([family, *(f"{scale * fmean(column):.{digits}f}" for column in values.values()), *gaps])
+    return common.table(rows) if len(rows) > 1 else ""
+
+
+def report(results: Results) -> str:
+    overall = {method: figures(phases) for method, phases in results.items()}
+    rows = [[key, *(found[key] for found in overall.values())] for key in next(iter(overall.values()))]
+    parts = [common.table([["", *results], *rows])]
+    parts += [
+        _by_family(results, *measure)
+        for measure in (
+            ("solved, %", "main", "solved", 100, 0),
+            ("steps", "main", "steps", 1, 1),
+            ("total tokens", "main", "total_tokens", 1, 0),
+            ("computed tokens", "main", "computed_tokens", 1, 0),
+            ("discarded outputs per task", "main", "discarded", 1, 2),
+            ("latency, s", "latency", "seconds", 1, 1),
+            ("solved despite a fault, %", "faults", "solved", 100, 0),
+        )
+    ]
+    if "treadle" in results:
+        depths = Counter(record["depth"] for record in results["treadle"]["main"] if record["family"] == "nested")
+        parts.append(f"Nested tasks by the depth that Treadle reached: {dict(sorted(depths.items()))}")
+    return "\n\n".join([*filter(None, parts), common.hardware()])
