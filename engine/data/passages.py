@@ -151,10 +151,14 @@ def support(passage: Passage, answer: str) -> float:
 
 
 def cite(passages: Sequence[Passage], question: str, answer: Any, most: int = 3) -> tuple[Source, ...]:
-    """The sentences that hold the answer, nearest to the question first; failing that, the nearest passages."""
+    """The sentences that hold the answer, nearest to the question first; failing that, passages that share its words.
+
+    An answer without words of its own, such as a choice, gets the passages nearest to the question.
+    """
     text = answer if isinstance(answer, str) else jsontext.dump(answer)
     asked, said = set(terms(question)), set(terms(text))
-    exact = re.compile(rf"(?<![0-9a-z]){re.escape(text.strip().rstrip('.'))}(?![0-9a-z])", re.IGNORECASE)
+    words = r"\s+".join(map(re.escape, text.strip().rstrip(".").split()))
+    exact = re.compile(rf"(?<![0-9a-z]){words}(?![0-9a-z])", re.IGNORECASE)
     ranked = []
     for passage in passages:
         found = set(terms(f"{passage.title} {passage.text}"))
@@ -168,6 +172,6 @@ def cite(passages: Sequence[Passage], question: str, answer: Any, most: int = 3)
                 (0, len(passage.text))
             ]
             sources.append(passage.source(*max(spans, key=lambda s: len(asked & set(terms(passage.text[slice(*s)]))))))
-        elif not ranked[0][0] and (shared or near):
+        elif not ranked[0][0] and (shared or (near and not said)):
             sources.append(passage.source())
     return tuple(sources)

@@ -35,7 +35,7 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
             value = await _answer(frame, f"{frame.step}+", question, given, item)
     if value.missed or (item and call.type.labels):
         return value
-    quoted = await asyncio.to_thread(_quotes, materials, question.task, value)
+    quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
 
 

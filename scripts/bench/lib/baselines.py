@@ -155,6 +155,7 @@ async def react(agent: Agent) -> Any:
         if "answer" in output:
             return output["answer"]
         await agent.act(output)
+    raise Failed("out of steps")
 
 
 async def plan(agent: Agent) -> Any:

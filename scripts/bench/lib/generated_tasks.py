@@ -16,7 +16,11 @@ WORLDS = [
     ("patient", "ward", "hospital", "age", "beds"),
     ("player", "club", "league", "goals", "stadiums"),
 ]
-NAMES = ["Alder", "Birch", "Cedar", "Dune", "Ember", "Fjord", "Garnet", "Harbor", "Indigo", "Juniper", "Kestrel", "Lumen", "Maple", "Nimbus", "Onyx", "Pebble", "Quartz", "Raven", "Sable", "Topaz", "Umber", "Violet", "Willow", "Yarrow", "Zephyr"]
+NAMES = [
+    *("Alder", "Birch", "Cedar", "Dune", "Ember", "Fjord", "Garnet", "Harbor", "Indigo", "Juniper", "Kestrel"),
+    *("Lumen", "Maple", "Nimbus", "Onyx", "Pebble", "Quartz", "Raven", "Sable", "Topaz", "Umber", "Violet"),
+    *("Willow", "Yarrow", "Zephyr"),
+]
 
 
 def lookup(name: str, description: str, parameter: str, table: dict[str, Any]) -> Tool:
