@@ -93,6 +93,7 @@ SCOPE = Scope(
     [from_function(ship).signature],
 )
 SHIP = '{"op": "call", "name": "ship", "args": {%s}, "into": "ship"}'
+LOOP_SHIP = '{"op": "loop", "over": "rows", "field": "text", "do": {"op": "call", "name": "ship", "args": {"city": '
 STEPS = [
     ("accepted", SHIP % '"city": "Oslo \\"N\\"", "count": -2'),
     ("accepted", SHIP % '"city": {"var": "note"}, "count": {"var": "n"}, "fast": true'),
@@ -111,6 +112,9 @@ STEPS = [
     ("rejected", '{"op": "write", "expr": " 1", "into": "note"}'),
     ("accepted", '{"op": "call", "task": "Why?", "with": ["note", "n"], "returns": ["a", "b"], "into": "answer"}'),
     ("rejected", '{"op": "loop", "over": "n"'),
+    ("rejected", '{"op": "loop", "over": "note"'),
+    ("rejected", LOOP_SHIP + '"Oslo"'),
+    ("unfinished", LOOP_SHIP + '{"var": "item"}, "count": 1'),
     ("rejected", '{"op": "loop", "over": "rows", "field": "body"'),
     ("unfinished", '{"op": "loop", "over": "rows", "field": "text", "do": {"op": "call", "task": "Is'),
     ("accepted", '{"op": "assert", "expr": " n > 1", "message": "too few"}'),

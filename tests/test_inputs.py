@@ -49,6 +49,10 @@ def test_a_column_is_numbers_only_if_all_of_it_is(tmp_path, cells, expected):
     assert [row["v"] for row in rows] == expected
 
 
+def test_an_index_column_without_a_title(tmp_path):
+    assert load(saved(tmp_path, "a.csv", ",v\n0,a\n1,b\n")) == [{"column1": 0, "v": "a"}, {"column1": 1, "v": "b"}]
+
+
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Prices"], [], [*ROWS[0], "day"], [7, 1234.5, "a, b", datetime.date(2024, 5, 1)], [12, None, "c"]):

@@ -99,6 +99,13 @@ def test_a_repeatable_tool_can_be_polled_while_its_result_changes(scripted):
     assert scripted([call("poll")] * 3 + [ret("poll3")], tools=[poll]).run("Wait").answer == "done"
 
 
+def test_a_frame_that_goes_round_in_circles_can_only_return(scripted):
+    look = tool(repeatable=True, name="look")(lambda n: 0)
+    circle = [call("look", n=n) for n in (1, 2, 3)] * 2
+    runtime = scripted([*circle, write("1")], tools=[look])
+    assert 'does not allow the script\'s {"op": "write"' in runtime.run("Go").error
+
+
 def test_a_guess_after_a_failed_loop_is_not_done(scripted):
     def weigh(item: int) -> int:
         raise OSError("down")

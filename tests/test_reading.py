@@ -38,6 +38,15 @@ def test_search_ranks_passages_and_the_answer_carries_its_source(scripted):
     assert [source.model_dump() for source in result.sources] == [{"input": "log", "place": "line 4001", "quote": FACT}]
 
 
+def test_a_source_is_found_across_a_line_break_and_never_for_an_invented_answer(scripted):
+    runtime, inputs = (
+        scripted(answers=["14 euros a metre", "John Smith"]),
+        {"t": "Hello. Storage costs 14 euros\na metre."},
+    )
+    assert runtime.run(program=[leaf("Storage?", ["t"])], inputs=inputs).sources[0].quote.startswith("Storage costs")
+    assert runtime.run(program=[leaf("Who runs storage?", ["t"])], inputs=inputs).sources == []
+
+
 def test_search_works_on_chinese(scripted):
     documents = [
         {"name": "天气", "text": "今天北京下雨，明天转晴。"},

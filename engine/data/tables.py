@@ -84,7 +84,7 @@ def _rows(lines: list[tuple[int, list[Any]]], decimal: str | None) -> list[dict[
     lines = [(number, cells) for number, cells in lines if any(cell is not None for cell in cells)]
     if not lines:
         return []
-    start = _header_index([sum(cell is not None for cell in cells) for _, cells in lines[:_SAMPLE]])
+    start = _header_index([_filled(cells) for _, cells in lines[:_SAMPLE]])
     header, body = lines[start][1], lines[start + 1 :]
     for number, cells in body:
         if any(cell is not None for cell in cells[len(header) :]):
@@ -98,6 +98,11 @@ def _rows(lines: list[tuple[int, list[Any]]], decimal: str | None) -> list[dict[
                 raise ValueError(f"line {lines[start][0]} names the column {name!r} twice")
             columns[name] = _typed(name, cells, decimal, [number for number, _ in body])
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _filled(cells: list[Any]) -> int:
+    """An index column often has no title, so a line that lacks only its first cell counts as full."""
+    return len(cells) if None not in cells[1:] else len(cells) - cells.count(None)
 
 
 def _header_index(filled: list[int]) -> int:
