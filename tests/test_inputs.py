@@ -53,6 +53,11 @@ def test_an_index_column_without_a_title(tmp_path):
     assert load(saved(tmp_path, "a.csv", ",v\n0,a\n1,b\n")) == [{"column1": 0, "v": "a"}, {"column1": 1, "v": "b"}]
 
 
+def test_a_row_of_totals_is_not_data_but_a_row_that_is_only_called_so_is(tmp_path):
+    assert load(saved(tmp_path, "a.csv", "id,v\n1,２\n2,3\nTotal,5\n")) == [{"id": 1, "v": 2}, {"id": 2, "v": 3}]
+    assert len(load(saved(tmp_path, "a.csv", "firm,v\nShell,2\nBP,3\nTotal,4\n"))) == 3
+
+
 def test_a_workbook(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Prices"], [], [*ROWS[0], "day"], [7, 1234.5, "a, b", datetime.date(2024, 5, 1)], [12, None, "c"]):

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import math
 import re
 from collections import Counter
 from typing import Any
@@ -17,7 +18,9 @@ _STYLES = {
     ",": re.compile(rf"{_SIGN}(?:{_WHOLE}|[1-9]\d{{0,2}}(?:[. ']\d{{3}})+)(?:,\d+)?(?:[eE][-+]\d\d?)?", re.A),
 }
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
+_TYPOGRAPHY |= {0xFEE0 + n: chr(n) for n in b"0123456789.,-"}  # full-width forms
 _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|合计|总计", re.IGNORECASE)
 _SAMPLE = 200
 
 
@@ -97,7 +100,17 @@ def _rows(lines: list[tuple[int, list[Any]]], decimal: str | None) -> list[dict[
             if name in columns:
                 raise ValueError(f"line {lines[start][0]} names the column {name!r} twice")
             columns[name] = _typed(name, cells, decimal, [number for number, _ in body])
+    if _ends_in_totals(list(columns.values())):
+        return _rows(lines[:-1], decimal)
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _ends_in_totals(columns: list[list[Any]]) -> bool:
+    """Whether the last row is called a total and holds a column's sum. As data, it would double every sum."""
+    if len(columns[0]) < 3 or not any(_TOTAL.fullmatch(str(column[-1])) for column in columns):
+        return False
+    numeric = (column for column in columns if all(isinstance(cell, int | float | None) for cell in column))
+    return any(column[-1] and math.isclose(column[-1], sum(filter(None, column[:-1]))) for column in numeric)
 
 
 def _filled(cells: list[Any]) -> int:
