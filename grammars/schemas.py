@@ -23,6 +23,17 @@ STRING = Hole("text", f'/ "{_CHARACTER}*"/', cap=384, opens=b'"')
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
 
+# llguidance's own JSON grammar admits numbers such as 1e999, which have no value.
+_ANY_JSON = f"""
+any_value: ANY_STRING | ANY_NUMBER | "true" | "false" | "null" | any_array | any_object
+any_array: "[" (any_value (", " any_value)*)? "]"
+any_object: "{{" (ANY_STRING ": " any_value (", " ANY_STRING ": " any_value)*)? "}}"
+ANY_STRING: /"{_CHARACTER}*"/
+ANY_NUMBER: {NUMBER.lark.replace(" ", "", 1)}
+"""
+_JSON_CAP = 768
+_NUMBERS = Hole("value", '" [" (ANY_NUMBER (", " ANY_NUMBER)*)? "]"', _JSON_CAP, b"[", b"]", _ANY_JSON)
+
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$comment", "$defs", "definitions"}
 _OPENS = {"string": b'"', "integer": _DIGITS, "number": _DIGITS, "boolean": b"tf", "null": b"n"}
 _OPENS |= {"array": b"[", "object": b"{"}
@@ -56,7 +67,7 @@ def kinds(schema: Any, root: Schema, depth: int = 0) -> set[str]:
     return set().union(*(kinds(option, root, depth + 1) for option in options)) if options else set(_OPENS)
 
 
-def json_hole(schema: Any, root: Schema, cap: int = 768) -> Hole:
+def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
     whole = {key: root[key] for key in ("$defs", "definitions") if key in root}
     whole |= schema if isinstance(schema, dict) else {}
@@ -113,6 +124,8 @@ def value_template(schema: Any, root: Schema, depth: int = 0) -> Template:
         return _by_type(kinds(core, root))
     if keys == {"anyOf"} and len(core["anyOf"]) == 2 and core["anyOf"][1] == {"type": "null"} and depth < _MAX_DEPTH:
         return choice([value_template(core["anyOf"][0], root, depth + 1), " null"])
+    if core == {"type": "array", "items": {"type": "number"}}:
+        return (_NUMBERS,)
     if depth < _MAX_DEPTH and splits(core, root):
         return object_template(core, lambda key: value_template(core["properties"][key], root, depth + 1))
     return (json_hole(schema, root),)
@@ -125,5 +138,7 @@ def _by_type(types: set[str]) -> Template:
     options += [" true", " false"] if "boolean" in types else []
     options += [" null"] if "null" in types else []
     if nested := sorted(types & {"array", "object"}):
-        options.append(json_hole({"type": nested}, {}))
+        rules = " | ".join(f"any_{kind}" for kind in nested)
+        opens = b"".join(_OPENS[kind] for kind in nested)
+        options.append(Hole("value", f'" " ({rules})', _JSON_CAP, opens, closer=None, rules=_ANY_JSON))
     return choice(options)

@@ -160,13 +160,14 @@ TYPES = [
     (Literal["label_1", "label_10"], ['"label_1"', '"label_10"'], ['"label_"', '"label_100"']),
     (["猫", "狗"], ['"狗"'], ['"鱼"']),
     (list[int], ["[]", "[1, 2]"], ["[1,2]", '["1"]']),
+    (list[float], ["[]", "[1, -2.5e3]"], ["[1e999]"]),
     (int | None, ["null", "4"], ['"4"']),
     (datetime.date, ['"2024-02-29"'], ['"tomorrow"']),
     (Regex(r"\d{3}-[a-z]+"), ['"123-ab"'], ['"x123-ab"', '"123-ab!"']),
     (Part, ['{"code": "A1", "colour": "红"}'], ['{"code": "xA1", "colour": "红"}', '{"code": "A1"}']),
     (Part, ['{"code": "A1", "colour": "blue", "count": 2}'], ['{"code": "A1", "colour": "blue", "count": 0}']),
     ({"type": "string", "maxLength": 3}, ['"a\\"\\n"'], ['"abcd"']),
-    (None, ['{"a": [null]}', '"x"', "1.5", "null"], ["undefined"]),
+    (None, ['{"a": [null]}', '"x"', "1.5", "null"], ["undefined", "[1e999]"]),
 ]
 
 

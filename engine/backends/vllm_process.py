@@ -22,6 +22,7 @@ import psutil
 OFFLINE = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 ONE_MACHINE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
+_LOG_PREFIX = "treadle-vllm-"
 _CAUSE = re.compile(r"\b[\w.]*(?:Error|Exception): .+")
 
 
@@ -45,9 +46,11 @@ def prepare(engine_args: dict[str, Any]) -> None:
 @cache
 def log_file() -> Path | None:
     """Sends vLLM's log to a private file, unless the user has set up its logging. It is kept if an error names it."""
+    if _LOG_PREFIX in os.environ.get("VLLM_LOGGING_CONFIG_PATH", ""):  # a parent process's log, not the user's choice
+        del os.environ["VLLM_LOGGING_CONFIG_PATH"]
     if os.environ.keys() & {"VLLM_LOGGING_LEVEL", "VLLM_LOGGING_CONFIG_PATH", "VLLM_CONFIGURE_LOGGING"}:
         return None
-    folder = Path(tempfile.mkdtemp(prefix="treadle-vllm-"))
+    folder = Path(tempfile.mkdtemp(prefix=_LOG_PREFIX))
     handler = {"class": "logging.FileHandler", "filename": str(folder / "vllm.log"), "encoding": "utf-8"}
     logger = {"handlers": ["file"], "level": "INFO", "propagate": False}
     config = {
