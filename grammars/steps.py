@@ -32,7 +32,7 @@ class Scope:
     labels: Sequence[list[str]] = ()
     """The label sets that the user declared. If there are any, the model makes up no others."""
     without: Collection[str] = field(default_factory=frozenset)
-    """What is left out: an op, `leaf`, `steps` (a recursive sub-task) or `value` (a literal answer)."""
+    """What is left out: an op, `leaf`, `steps` (a recursive sub-task), or a return of a `value` or a `result`."""
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
     may_miss: bool = False
@@ -68,10 +68,17 @@ def answer_template(returns: ValueType, nullable: bool) -> Template:
     return seq('{"answer":', choice([returns.template, " null"]) if missing else returns.template, "}")
 
 
-def parse_step(text: str) -> Instruction:
-    """Raises ValueError unless `text` is a whole, valid instruction."""
+def parse_step(text: str, task: str = "?") -> Instruction:
+    """Raises ValueError unless `text` is a whole, valid instruction.
+
+    The model need not retype its task: that is what a bare read looks for and what a bare sub-task asks.
+    """
     data = jsontext.parse(text)
     call = data.get("do", data)
+    if data["op"] == "read" and not data.keys() & {"find", "page", "file"}:
+        data["find"] = task
+    if call["op"] == "call" and "name" not in call:
+        call.setdefault("task", task)
     if isinstance(call.get("returns"), list):
         labels = list(dict.fromkeys(call["returns"]))
         call["returns"] = labels if len(labels) > 1 else [*labels, f"not {labels[0]}"]
@@ -90,13 +97,13 @@ def _into(base: str, scope: Scope) -> str:
 
 
 def _reads(scope: Scope) -> Iterator[Template]:
-    how = [seq('"find": "', PROSE), seq('"page":', _PAGE)]
+    how = [seq(', "find": "', PROSE), seq(', "page":', _PAGE), ()]
     end = _into("passages", scope)
     unseen = ((name, value) for name, value in scope.variables.items() if name not in scope.seen)
     if names := [name for name, value in unseen if value and isinstance(value, str | list | dict)]:
-        yield seq('"from": ', choice(map(literal, names)), ", ", choice(how), end)
+        yield seq('"from": ', choice(map(literal, names)), choice(how), end)
     if scope.folders:
-        yield seq('"from": ', choice(map(literal, scope.folders)), ", ", choice([*how, seq('"file": "', PROSE)]), end)
+        yield seq('"from": ', choice(map(literal, scope.folders)), choice([*how, seq(', "file": "', PROSE)]), end)
 
 
 def _calls(scope: Scope) -> Iterator[Template]:
@@ -105,18 +112,28 @@ def _calls(scope: Scope) -> Iterator[Template]:
         yield seq(f'"name": {literal(target.name)}, "args":', arguments, _into(target.name, scope))
     if "leaf" not in scope.without:
         yield seq('"task": "', PROSE, _with(scope), _ending(scope), _into("answer", scope))
+        if scope.variables:
+            yield seq('"with": [', _names(tuple(scope.variables)), _own_type(scope), _into("answer", scope))
+
+
+def _own_type(scope: Scope) -> Template:
+    """A leaf that is asked the frame's own task answers in the frame's own type, if that has a short spelling."""
+    core = scope.returns.core
+    spec = core.get("enum") or next((name for name, schema in NAMED.items() if schema and schema == core), None)
+    return seq(f', "returns": {literal(spec)}') if spec and spec[1:] else _typed((), False)
 
 
 def _with(scope: Scope) -> Template:
-    return _names_list(tuple(scope.variables)) if scope.variables else ()
+    return seq(', "with": [', choice(["]", _names(tuple(scope.variables))])) if scope.variables else ()
 
 
 @lru_cache(maxsize=256)
-def _names_list(names: tuple[str, ...]) -> Template:
+def _names(names: tuple[str, ...]) -> Template:
+    """One or more of them, and the bracket that ends their list."""
     name, more = choice(map(literal, names)), seq("]")
     for _ in range(min(len(names), _MAX_WITH) - 1):
         more = choice(["]", seq(", ", name, more)])
-    return seq(', "with": [', choice(["]", seq(name, more)]))
+    return seq(name, more)
 
 
 def _ending(scope: Scope) -> Template:
@@ -166,11 +183,14 @@ def _body(scope: Scope, item: Any) -> Template:
     if "leaf" not in scope.without:
         shared = choice([_with(scope), ""]) if len(scope.variables) > 1 else ()
         calls.append(seq('"task": "', PROSE, shared, _ending(scope)))
+        if "steps" not in scope.without:
+            calls.append(seq('"steps": true, "task": "', PROSE, shared, _typed((), False)))
     return seq('"do": {"op": "call", ', choice(calls), "}", _into("results", scope)) if calls else ()
 
 
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
-    yield seq('"expr":', expr, "}")
+    if "result" not in scope.without:
+        yield seq('"expr":', expr, "}")
     if not scope.variables and not scope.callables:  # with nothing to look at, working it out is all there is to do
         yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
     values = [] if "value" in scope.without else [scope.returns.template]

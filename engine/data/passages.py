@@ -15,7 +15,11 @@ PASSAGE_CHARS = 700
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
 _SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[。！？]|\n\s*\n|\f|$)", re.DOTALL)
+_NUMBERED = re.compile(r"(row|item) \d+")
 _STEMMING = threading.Lock()
+_LEADS = 2
+_NAMED = 0.5
+"""What being named is worth, as a share of the best keyword score."""
 
 
 class Passage(NamedTuple):
@@ -131,17 +135,45 @@ class Corpus:
 
         logging.getLogger("bm25s").setLevel(logging.WARNING)
         index = bm25s.BM25()
-        titles = (re.sub(r"^(row|item) \d+$", "", passage.title) for passage in self.passages)
+        titles = ("" if _NUMBERED.fullmatch(passage.title) else passage.title for passage in self.passages)
         texts = (f"{title} {passage.text}" for title, passage in zip(titles, self.passages, strict=True))
         index.index([terms(text) or ["_"] for text in texts], show_progress=False)
         return index
 
     def search(self, query: str, count: int) -> list[Passage]:
-        """The best passages that share a term with `query`, best first."""
+        """The best passages, best first: those that share terms with `query`, and those whose title it names.
+
+        An answer often lies one step further on, so a title that one of the best passages names counts as well.
+        """
         if not self.passages or not (wanted := [term for term in terms(query) if term in self._index.vocab_dict]):
             return []
         scores = self._index.get_scores(list(dict.fromkeys(wanted)))
+        scores = scores / scores.max()
+        self._favour(scores, query)
+        for best in self._best(scores, _LEADS):
+            self._favour(scores, best.text, best.title)
+        return self._best(scores, count)
+
+    def _best(self, scores: Any, count: int) -> list[Passage]:
         return [self.passages[n] for n in (-scores).argsort(kind="stable")[:count] if scores[n] > 0]
+
+    @cached_property
+    def _titles(self) -> dict[str, tuple[set[str], list[int]]]:
+        """Each title's terms, without a note in brackets, and its passages."""
+        titles: dict[str, tuple[set[str], list[int]]] = {}
+        for number, passage in enumerate(self.passages):
+            if not _NUMBERED.fullmatch(title := passage.title):
+                if title not in titles:
+                    titles[title] = (set(terms(title.partition(" (")[0])), [])
+                titles[title][1].append(number)
+        return titles
+
+    def _favour(self, scores: Any, text: str, own: str = "") -> None:
+        """Raises the best passage under each title that `text` names."""
+        mentioned = set(terms(text))
+        for title, (words, numbers) in self._titles.items():
+            if words and title != own and words <= mentioned:
+                scores[numbers[scores[numbers].argmax()]] += _NAMED
 
 
 def support(passage: Passage, answer: str) -> float:

@@ -13,14 +13,11 @@ from treadle.grammars.errors import StepError, past_limit
 from treadle.grammars.instructions import Instruction, Return
 from treadle.grammars.steps import step_template
 
-_MAX_FAILURES_IN_A_ROW = 4
-
 
 async def improvise(frame: Frame, task: str) -> Value:
     """Summarise, decode, execute, record, until the model returns."""
     summary = Summary(frame, task, await frame.run.decoder())
     options = Options(frame)
-    failures = 0
     while True:
         last = _check_room(frame)
         instruction, output = await _propose(frame, summary, options)
@@ -28,17 +25,16 @@ async def improvise(frame: Frame, task: str) -> Value:
         try:
             value = await operations.step(frame, instruction)
         except StepError as error:
-            failures += 1
-            gave_up = isinstance(instruction, Return) and instruction.error is not None
-            if last or gave_up or failures == _MAX_FAILURES_IN_A_ROW:
-                raise _ending(frame, error, options.error, last) from None
-            frame.ledger.release(calls, failures=False)
+            earlier = options.error
             options.failed(instruction, error)
+            gave_up = isinstance(instruction, Return) and instruction.error is not None
+            if last or gave_up or options.is_lost:
+                raise _ending(frame, error, earlier, last) from None
+            frame.ledger.release(calls, failures=False)
             summary.record(instruction, output.tokens, error=str(error))
         else:
             if isinstance(instruction, Return):
                 return value
-            failures = 0
             options.succeeded(instruction, value)
             summary.record(instruction, output.tokens, value.data)
         frame.counter += 1

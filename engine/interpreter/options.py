@@ -12,6 +12,9 @@ from treadle.grammars.instructions import Call, Instruction, Loop, Return
 from treadle.grammars.steps import Scope, parse_step
 
 _MAX_IDLE = 3
+_SETBACK, _MAX_TROUBLE = 2, 8
+"""A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so do a few more among successes."""
+_ARGUMENT_SIGNS = ("'", '"', "ValueError", "KeyError", "LookupError", "IndexError", "TypeError", "ZeroDivisionError")
 
 
 def _key(instruction: Instruction) -> str:
@@ -21,6 +24,12 @@ def _key(instruction: Instruction) -> str:
 def _callee(instruction: Instruction) -> str | None:
     call = instruction.do[0] if isinstance(instruction, Loop) else instruction
     return call.name if isinstance(call, Call) else None
+
+
+def _blames_arguments(tool: Tool, error: StepError) -> bool:
+    """Whether other arguments might work: the error names a parameter, quotes a value, or is of a kind that says so."""
+    message = str(error).rpartition(f"{tool.signature.name} ")[2]
+    return any(sign in message for sign in (*tool.signature.parameters, *_ARGUMENT_SIGNS))
 
 
 class Options:
@@ -34,9 +43,16 @@ class Options:
         self._idle = 0
         """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
         self._repeated: set[str] = set()
-        """What the model has just tried to repeat. It is left out of the grammar until a step succeeds."""
+        """What the model has just tried to repeat, and tools that are down. They are left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
+        self._work_failed = False
+        self._trouble = 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Failures and repeats have outrun progress, so that going on would only cost more."""
+        return self._trouble >= _MAX_TROUBLE
 
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
@@ -49,6 +65,8 @@ class Options:
             "steps": left < 4,
             # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
             "value": bool(self.error) or (self._unread and set(variables) == self._inputs),
+            # So would an expression, if the work that was to give its operands has failed.
+            "result": self._work_failed and set(variables) == self._inputs,
         }
         callables = [
             target.signature
@@ -70,9 +88,11 @@ class Options:
 
     def accept(self, text: str) -> Instruction:
         """Raises ValueError for an instruction that is not worth executing."""
-        instruction = parse_step(text)
+        frame = self._frame
+        instruction = self._as_meant(parse_step(text, frame.stack[-1]))
         if _key(instruction) in self._spent:
             self._idle += 1
+            self._trouble += _SETBACK
             name = _callee(instruction)
             leaf = isinstance(instruction, Call)
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
@@ -93,7 +113,7 @@ class Options:
 
     def succeeded(self, instruction: Instruction, value: Value) -> None:
         key, name = _key(instruction), _callee(instruction)
-        self.error = None
+        self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
         target = self._frame.run.callables.get(name or "")
         if isinstance(target, Tool) and target.repeatable:  # it may be polled, for as long as its result changes
@@ -111,9 +131,30 @@ class Options:
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name = _key(instruction), _callee(instruction)
         self.error = error
+        self._work_failed |= isinstance(instruction, Call | Loop)
+        self._trouble += _SETBACK
         target = self._frame.run.callables.get(name or "")
         # The runtime never retries such a tool, so the model may, once, unless the call could still take effect.
         again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, ToolTimeout)
         if not again or key in self._results:
             self._spent[key] = None if isinstance(error, ToolTimeout) else name
         self._results[key] = None
+        if isinstance(target, Tool) and not again and len(self._frame.run.callables) > 1:
+            if (error.final and not _blames_arguments(target, error)) or self._has_no_other_way(instruction, target):
+                self._repeated.add(f"call {name}")
+
+    def _has_no_other_way(self, instruction: Instruction, tool: Tool) -> bool:
+        """Whether it passed the tool variables alone, and no others fit."""
+        if not isinstance(instruction, Call) or instruction.references.keys() != tool.signature.parameters.keys():
+            return False
+        values = self._frame.data.values()
+        return all(sum(map(kind.may_hold, values)) == 1 for kind in tool.signature.parameters.values())
+
+    def _as_meant(self, instruction: Instruction) -> Instruction:
+        """A sub-task that is only a tool's name means that tool. A leaf would make its result up."""
+        call = instruction.do[0] if isinstance(instruction, Loop) else instruction
+        if not isinstance(call, Call) or not (target := self._frame.run.callables.get(name := call.task or "")):
+            return instruction
+        if not isinstance(instruction, Loop) or len(required := target.signature.required) != 1:
+            raise ValueError(f'{name} is a tool: call it by "name"')
+        return instruction.model_copy(update={"do": [Call(op="call", name=name, args={required[0]: {"var": "item"}})]})

@@ -1,5 +1,6 @@
 """What the model sees of a frame. It is bounded, and between folds it only grows at the end, so it stays cached."""
 
+from collections import Counter
 from typing import Any
 
 from treadle.engine import prompts
@@ -14,6 +15,7 @@ WORKING_TOKENS = 3000
 """The most that the variables and the latest steps take together."""
 _LEAST_WORKING_TOKENS = 160
 _FEW = 5
+_SAMPLED = 200
 
 
 def answer_room(context: int) -> int:
@@ -24,6 +26,16 @@ def answer_room(context: int) -> int:
 def full_context(what: str, needed: int, context: int) -> StepError:
     advice = "pass long text as an input, or raise --context"
     return StepError(f"the context is full: {what} need {needed} tokens of {context}; {advice}", final=True, limit=True)
+
+
+def _names_a_cell(task: str, rows: Any) -> bool:
+    """Whether the task names a value that several rows share, and so is probably about those rows alone."""
+    if not isinstance(rows, list):
+        return False
+    cells = Counter(
+        cell for row in rows[:_SAMPLED] if isinstance(row, dict) for cell in row.values() if isinstance(cell, str)
+    )
+    return any(count > 1 and len(cell) > 1 and cell.casefold() in task.casefold() for cell, count in cells.items())
 
 
 class Summary:
@@ -53,17 +65,19 @@ class Summary:
         self._latest: list[int] = []
 
     def _topics(self) -> frozenset[str]:
-        run, values = self._frame.run, self._frame.data.values()
+        run = self._frame.run
+        values = [value for value in self._frame.data.values() if not code.are_tests(value)]
         wanted = {
             "tools": bool(run.callables.keys() - {code.NAME}),
             "code": code.NAME in run.callables,
             "rows": any(isinstance(value, list | dict) and not prompts.is_reading(value) for value in values),
+            "filter": any(_names_a_cell(self._frame.stack[-1], value) for value in values),
             "text": bool(run.grants.folders) or any(map(prompts.is_reading, values)),
             "few texts": any(isinstance(v, list) and len(v) <= _FEW and prompts.is_reading(v) for v in values),
         }
         if wanted["tools"] and (wanted["rows"] or self._frame.allowance):
             # Recursion is shown only to a frame that has several things to go through, or is one of those things.
-            wanted |= {"groups" if wanted["rows"] else "one group": True, "rows": False, "tools": not wanted["rows"]}
+            wanted |= {"groups" if wanted["rows"] else "one group": True, "rows": False, "filter": False, "tools": False}
         return frozenset(topic for topic, needed in wanted.items() if needed)
 
     async def prompt(self, path: str) -> list[int]:
