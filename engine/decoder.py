@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -49,6 +50,8 @@ class Output:
     problem: str | None = None
     """Why the text is not whole. Such a text must not be used."""
     capped: bool = False
+    seconds: float = 0.0
+    """How long it took, with the wait for a slot."""
 
 
 class Decoder:
@@ -70,9 +73,12 @@ class Decoder:
         return forced * decoded > forced + stale + _REQUEST_COST
 
     async def decode(self, prompt: Sequence[int], template: Template, sampling: Sampling) -> Output:
+        began = time.perf_counter()
         async with self.admission.slot(sampling.rank):
             await asyncio.sleep(0)  # lets work that arrived together count towards the load
-            return await _Draft(self, prompt, template, sampling).finish()
+            output = await _Draft(self, prompt, template, sampling).finish()
+        output.seconds = round(time.perf_counter() - began, 5)
+        return output
 
     async def think(self, prompt: Sequence[int], budget: int, sampling: Sampling) -> Output:
         """A thought of at most `budget` free tokens, closed so that the answer can follow it."""
@@ -83,7 +89,10 @@ class Decoder:
         tokens = [token for chunk in chunks for token in chunk.tokens]
         thought = [token for token in tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
         cost = Cost(1, len(prompt), chunks[-1].cached, len(tokens))
-        return Output([*thought, *close, *self.vocabulary.encode("\n\n")], self.vocabulary.decode(thought), cost)
+        return Output(self.closed(thought), self.vocabulary.decode(thought), cost)
+
+    def closed(self, thought: list[int]) -> list[int]:
+        return [*thought, *self.vocabulary.encode_template(THINK_CLOSE), *self.vocabulary.encode("\n\n")]
 
 
 class _Draft:

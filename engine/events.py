@@ -1,18 +1,18 @@
-"""Everything that a run does, as typed events.
+"""Everything that a run does, as typed events. The journal stores them, so their names and fields are its format.
 
-Each is keyed by its path, never by its order of arrival. In `3:7@1/0`, 3 is the top frame's counter, 7 the loop item,
-@1 that item's second attempt, and 0 the counter of the frame inside it. The top frame's own path is empty.
+No two events of a run share both their type and their path (see `paths`), apart from those of the run as a whole.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
     from treadle.engine.decoder import Output
-    from treadle.engine.results import Result, RunRequest
+    from treadle.engine.journal.setup import Setup
+    from treadle.engine.results import Result, RunRequest, Source
     from treadle.grammars.instructions import Instruction
     from treadle.grammars.template import Template
 
@@ -30,6 +30,25 @@ class RunStarted(Event):
     id: str
     request: RunRequest
     returns: Mapping[str, Any]
+    setup: Setup | None
+    """None for a run that is not stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResumed(Event):
+    """A stored run, or a fork of one, goes on."""
+
+    name: str
+    setup: Setup
+    changes: Sequence[str]
+    """What is not as it was when the run last ran."""
+
+
+@dataclass(frozen=True, slots=True)
+class Undone(Event):
+    """These events, by their numbers, no longer stand: what they record is tried again."""
+
+    numbers: Sequence[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +59,12 @@ class EngineStarting(Event):
 @dataclass(frozen=True, slots=True)
 class EngineReady(Event):
     pass
+
+
+@dataclass(frozen=True, slots=True)
+class ModelUsed(Event):
+    model: str
+    context: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,19 +82,30 @@ class FrameClosed(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class VariablesSet(Event):
+    """A fork changes these before the instruction."""
+
+    variables: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Decoded(Event):
     """The model wrote an instruction, a leaf's answer or a thought."""
 
-    prompt: Sequence[int]
-    template: Template
     output: Output
     discarded: str | None
+    shown: Sequence[str]
+    """The prompt's text, in pieces that prompts with the same start share."""
+    prompt: Sequence[int] = ()
+    template: Template = ()
 
 
 @dataclass(frozen=True, slots=True)
 class StepStarted(Event):
     instruction: Instruction
     stack: Sequence[str]
+    counted: str | None = None
+    """The instruction's site, if it was taken from the run's budget here."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +113,16 @@ class StepFinished(Event):
     instruction: Instruction
     changed: Mapping[str, Any]
     error: str | None
+    final: bool = False
+    limit: bool = False
+    calls: Sequence[str] = ()
+    """The tool calls that a failed step made, by path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approved(Event):
+    name: str
+    arguments: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +134,17 @@ class ToolStarted(Event):
     repeatable: bool
 
 
+Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "result"]
+
+
 @dataclass(frozen=True, slots=True)
 class ToolFinished(Event):
+    """A call with bad arguments, or one that was refused, finishes without having started."""
+
     name: str
     value: Any
     error: str | None
+    fault: Fault | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,13 +152,21 @@ class LoopStarted(Event):
     """The run's budget has granted this many items."""
 
     items: int
+    lengths: Sequence[int] = ()
+    """Each item's characters, where the model's tokenizer cut them from a text."""
 
 
 @dataclass(frozen=True, slots=True)
 class ItemFinished(Event):
     value: Any
-    probability: float | None
-    skipped: str | None
+    probability: float | None = None
+    skipped: str | None = None
+    missed: bool = False
+    sources: Sequence[Source] = ()
+    calls: Sequence[str] = ()
+    """The tool calls that it made, by path."""
+    nested: bool = False
+    """It holds loops of its own, so this event alone cannot restore it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The shapes that every interface shares: a request for a run, and its result."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
@@ -27,6 +27,10 @@ class RunRequest(Closed):
         if not (self.task and self.task.strip()) and not self.program:
             raise ValueError("give a task or a program")
         return self
+
+    @property
+    def title(self) -> str:
+        return self.task or (self.program and self.program.name) or "program"
 
 
 class Record(BaseModel):
@@ -73,7 +77,29 @@ class LoopReport(Record):
         return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
 
 
+class Pending(Record):
+    """A tool call that waits for a person: for `approval`, or as it was `interrupted` and may have taken effect."""
+
+    step: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: Literal["approval", "interrupted"]
+
+
+class Replay(Record):
+    id: str
+    same: bool
+    steps: int
+    """How many steps were executed again."""
+    difference: str | None = None
+    step: str | None = None
+    """The path of the first difference."""
+    changes: list[str] = []
+
+
 class Usage(Record):
+    TOKENS: ClassVar = ("model_requests", "prompt_tokens", "cached_tokens", "decoded_tokens", "forced_tokens")
+
     instructions: int = 0
     model_requests: int = 0
     prompt_tokens: int = 0
@@ -95,6 +121,9 @@ class Result(Record):
     probability: float | None = None
     sources: list[Source] = []
     loops: list[LoopReport] = []
+    pending: list[Pending] = []
+    changes: list[str] = []
+    """For a resumed or forked run, what was not as recorded."""
 
     _returns: ValueType | None = PrivateAttr(None)
     _history: list[Event] = PrivateAttr(default_factory=list)

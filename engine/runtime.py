@@ -3,41 +3,24 @@
 import asyncio
 import atexit
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
-from pydantic import ValidationError
-
+from treadle.engine import continuing, requests
 from treadle.engine.backends.protocol import Backend
-from treadle.engine.events import Listener
-from treadle.engine.results import Result, RunRequest
-from treadle.engine.session import Session
+from treadle.engine.journal.store import Store
+from treadle.engine.requests import ApproveOptions, ForkOptions, ReplayOptions, ResumeOptions, RunOptions
+from treadle.engine.results import Replay, Result
+from treadle.engine.session import Caller, Session
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.threads import background_loop
-from treadle.engine.tools.grants import File, Grants, ProgramSpec, ToolSpec, load_program
-from treadle.grammars import jsontext
+from treadle.engine.tools.grants import File, Grants, ProgramSpec, ToolSpec
 from treadle.grammars.errors import UsageError, one_line
 
 T = TypeVar("T")
-
-
-class RunOptions(TypedDict, total=False):
-    inputs: Mapping[str, Any] | None
-    """Values that the run gets as variables. They stay outside the prompt."""
-    returns: Any
-    """The answer's type: a Python type, a pydantic model, a JSON Schema, a list of labels or a type's name."""
-    program: ProgramSpec | None
-    """Written instructions, or their file, to run in place of the model's."""
-    labels: Mapping[str, Any] | None
-    """Label sets by name, with descriptions and examples, for leaves to use."""
-    tools: Iterable[ToolSpec] | None
-    """Tools for this run alone, beside the runtime's."""
-    limits: Limits | Mapping[str, Any] | None
-    id: str | None
-    on_event: Listener | None
-    """Called with each event, on the runtime's thread. It must not block."""
 
 
 class Runtime:
@@ -57,6 +40,7 @@ class Runtime:
         mcp: Mapping[str, Any] | File | None = None,
         allow_code: bool = False,
         limits: Limits | Mapping[str, Any] | None = None,
+        store: File | bool | None = None,
         **settings: Any,
     ) -> None:
         named, backend = (engine, None) if isinstance(engine, str | None) else (None, engine)
@@ -66,36 +50,88 @@ class Runtime:
         except ValueError as error:
             raise UsageError(f"bad setting: {one_line(error)}") from None
         grants = Grants(tools, routines, read, mcp)
-        self._session = Session(chosen, Limits().changed(limits), grants, allow_code, backend)
+        runs = None if store is False else Store(None if store is True else store)
+        self.session = Session(chosen, Limits().changed(limits), grants, allow_code, backend, runs)
+        """The async core. It must be used on the runtime's own loop."""
         self._loop = background_loop("treadle")
         self._tool_loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
         self._closed = False
         atexit.register(self.close)
 
+    @classmethod
+    def for_run(cls, run_id: str, store: File | None = None, **overrides: Any) -> Self:
+        """A runtime with the model, settings and granted files that a stored run had, apart from `overrides`."""
+        with Store(store) as runs:
+            setup = runs.setup(run_id)
+        given = {key: value for key, value in overrides.items() if value is not None}
+        if given.get("engine", setup.settings["engine"]) != setup.settings["engine"]:
+            given.setdefault("engine_args", {})
+        return cls(**setup.settings | setup.grants | given, store=runs.path)
+
+    @property
+    def store(self) -> Store:
+        return continuing.store_of(self.session)
+
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Runs a task or a program. Raises UsageError for bad input; any other ending is in the result's `status`."""
-        return self._wait(self._work(task, options, self._own_tool_loop))
+        return self._wait(self.session.run(requests.request(task, options), self._caller(options)))
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """`run` for async code. Async tools run on the caller's event loop."""
-        caller = asyncio.get_running_loop()
-        return await asyncio.wrap_future(self._submit(self._work(task, options, lambda: caller)))
+        return await self._await(self.session.run(requests.request(task, options), self._acaller(options)))
 
-    def _work(
-        self, task: str | None, options: RunOptions, tool_loop: Callable[[], asyncio.AbstractEventLoop]
-    ) -> Coroutine[Any, Any, Result]:
-        fields: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-        listener, tools = fields.pop("on_event", None), Grants(fields.pop("tools", ()))
-        return self._session.run(_request(task, fields), listener, tool_loop, tools)
+    def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
+        """Goes on with a stored run, repeating no call that it finished."""
+        return self._wait(continuing.resume(self.session, run_id, requests.amendments(options), self._caller(options)))
+
+    async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
+        amendments = requests.amendments(options)
+        return await self._await(continuing.resume(self.session, run_id, amendments, self._acaller(options)))
+
+    def approve(self, run_id: str, **options: Unpack[ApproveOptions]) -> Result:
+        """Decides on the calls that a paused run waits for, and goes on with it."""
+        amendments, decision = requests.amendments(options), requests.decision(options)
+        return self._wait(continuing.resume(self.session, run_id, amendments, self._caller(options), decision))
+
+    async def aapprove(self, run_id: str, **options: Unpack[ApproveOptions]) -> Result:
+        amendments, decision = requests.amendments(options), requests.decision(options)
+        return await self._await(continuing.resume(self.session, run_id, amendments, self._acaller(options), decision))
+
+    def fork(self, run_id: str, at: str | int, **options: Unpack[ForkOptions]) -> Result:
+        """Starts a new run that shares all before the step `at`, and does everything from there afresh."""
+        name, amendments = options.get("id"), requests.amendments(options)
+        return self._wait(continuing.fork(self.session, run_id, str(at), name, amendments, self._caller(options)))
+
+    async def afork(self, run_id: str, at: str | int, **options: Unpack[ForkOptions]) -> Result:
+        name, amendments = options.get("id"), requests.amendments(options)
+        return await self._await(
+            continuing.fork(self.session, run_id, str(at), name, amendments, self._acaller(options))
+        )
+
+    def replay(self, run_id: str, **options: Unpack[ReplayOptions]) -> Replay:
+        """Executes a stored run again from its recorded outputs and results, up to the first difference."""
+        return self._wait(continuing.replay(self.session, run_id, requests.amendments(options), self._caller(options)))
+
+    async def areplay(self, run_id: str, **options: Unpack[ReplayOptions]) -> Replay:
+        amendments = requests.amendments(options)
+        return await self._await(continuing.replay(self.session, run_id, amendments, self._acaller(options)))
+
+    def _caller(self, options: Mapping[str, Any]) -> Caller:
+        tools = Grants(given) if (given := options.get("tools")) else None
+        return Caller(options.get("on_event"), self._own_tool_loop, tools, stored=options.get("store") is not False)
+
+    def _acaller(self, options: Mapping[str, Any]) -> Caller:
+        loop = asyncio.get_running_loop()
+        return replace(self._caller(options), tool_loop=lambda: loop)
 
     def start(self) -> None:
         """Loads the model now, so that the first run does not wait for it."""
         self._wait(self._start())
 
     async def _start(self) -> None:
-        await self._session.connect()
-        await asyncio.shield(self._session.engine())
+        await self.session.connect()
+        await asyncio.shield(self.session.engine())
 
     def close(self) -> None:
         """Cancels what is running, and stops the engine and every other process that it started."""
@@ -105,7 +141,7 @@ class Runtime:
             self._closed = True
         atexit.unregister(self.close)
         try:
-            asyncio.run_coroutine_threadsafe(self._session.close(), self._loop).result()
+            asyncio.run_coroutine_threadsafe(self.session.close(), self._loop).result()
         finally:
             for loop in filter(None, (self._loop, self._tool_loop)):
                 loop.call_soon_threadsafe(loop.stop)
@@ -134,7 +170,13 @@ class Runtime:
         if self._closed:
             work.close()
             raise UsageError("this Runtime is closed")
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        return asyncio.run_coroutine_threadsafe(self._tracked(work), self._loop)
+
+    async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
+        return await self.session.spawn(work)
+
+    async def _await(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self._submit(work))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         future = self._submit(work)
@@ -142,18 +184,3 @@ class Runtime:
             return future.result()
         finally:
             future.cancel()
-
-
-def _request(task: str | None, fields: dict[str, Any]) -> RunRequest:
-    if "program" in fields:
-        fields["program"] = load_program(fields["program"])
-    inputs = {}
-    for name, value in fields.get("inputs", {}).items():
-        try:
-            inputs[name] = jsontext.plain(value)
-        except ValueError as error:
-            raise UsageError(f"the input {name} is not JSON data: {one_line(error)}") from None
-    try:
-        return RunRequest.model_validate({**fields, "task": task, "inputs": inputs})
-    except ValidationError as error:
-        raise UsageError(one_line(error)) from None

@@ -1,42 +1,69 @@
-"""The async core of every interface: it owns the engine, the grants and the sandbox, and takes runs to their end."""
+"""The async core of every interface: it owns the engine, the grants, the sandbox and the store."""
 
 import asyncio
 import itertools
 import uuid
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 from treadle.engine import events
 from treadle.engine.backends.protocol import Backend
-from treadle.engine.data.passages import Corpus
 from treadle.engine.decoder import Decoder
-from treadle.engine.interpreter import export, improvising, programs
 from treadle.engine.interpreter.check import Checker
-from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.run import Run
-from treadle.engine.interpreter.values import Value
-from treadle.engine.results import Result, RunRequest, Status, Usage
+from treadle.engine.journal.history import History
+from treadle.engine.journal.past import Past
+from treadle.engine.journal.recorder import Recorder
+from treadle.engine.journal.setup import Setup
+from treadle.engine.journal.store import Store
+from treadle.engine.results import Result, RunRequest
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
+from treadle.engine.sitting import Job, Sitting
 from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
-from treadle.grammars import jsontext
-from treadle.grammars.errors import BackendError, LimitError, StepError, UsageError, past_limit
-from treadle.grammars.types import ValueType
+from treadle.grammars.errors import UsageError
+
+T = TypeVar("T")
+_NO_PAST = Past(History("", []))
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """What whoever asks for a run brings to it."""
+
+    listener: events.Listener | None = None
+    tool_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.get_running_loop
+    tools: Grants | None = None
+    scope: str = ""
+    stored: bool = True
 
 
 class Session:
     def __init__(
-        self, settings: Settings, limits: Limits, grants: Grants, allow_code: bool, backend: Backend | None
+        self,
+        settings: Settings,
+        limits: Limits,
+        grants: Grants,
+        allow_code: bool,
+        backend: Backend | None,
+        store: Store | None = None,
     ) -> None:
         self.settings = settings
         self.limits = limits
         self.grants = grants
+        self.store = store
+        self.backend = backend
+        """One that the user made, and closes."""
         self._sandbox = Sandbox()
         self._allow_code = allow_code
-        self._given = backend
         self._engine: asyncio.Future[Decoder] | None = None
         self._connected: asyncio.Future[None] | None = None
         self._ranks = itertools.count()
@@ -53,7 +80,7 @@ class Session:
     async def _start(self) -> Decoder:
         from treadle.engine.backends.start import start_backend
 
-        return Decoder(self._given or await start_backend(self.settings), self.settings.concurrency)
+        return Decoder(self.backend or await start_backend(self.settings), self.settings.concurrency)
 
     async def connect(self) -> None:
         """Starts the MCP servers and checks the routines, once."""
@@ -67,74 +94,52 @@ class Session:
                 checker = Checker(f"the routine {name}", self.grants.callables, self.grants.folders)
                 checker.check(target.program.instructions, target.parameters)
 
-    async def run(
-        self,
-        request: RunRequest,
-        listener: events.Listener | None,
-        tool_loop: Callable[[], asyncio.AbstractEventLoop],
-        tools: Grants | None = None,
-    ) -> Result:
-        """Raises UsageError for a request that is wrong in itself. Every other ending is a Result."""
-        self._running.add(task := asyncio.create_task(self._run(request, listener, tool_loop, tools)))
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A task that closing the session cancels and waits for."""
+        self._running.add(task := asyncio.create_task(work))
         task.add_done_callback(self._running.discard)
-        return await task
+        return task
 
-    async def _run(
-        self,
-        request: RunRequest,
-        listener: events.Listener | None,
-        tool_loop: Callable[[], asyncio.AbstractEventLoop],
-        tools: Grants | None,
-    ) -> Result:
+    async def run(self, request: RunRequest, caller: Caller) -> Result:
+        """Raises UsageError for a request that is wrong in itself. Every other ending is a Result."""
         await self.connect()
-        history: list[events.Event] = []
+        job = self.job(request.id or new_id(), request, self.limits.changed(request.limits), caller)
+        if not (self.store and caller.stored):
+            if gated := [
+                name for name, target in job.callables.items() if isinstance(target, Tool) and target.approval
+            ]:
+                raise UsageError(f"{gated[0]} needs approval, which only a stored run can wait for")
+            sitting = self.sitting(job, caller)
+            sitting.note(events.RunStarted("", job.id, request, job.returns.schema, None))
+            return await sitting.finish()
+        start = events.RunStarted("", job.id, request, job.returns.schema, self.setup(job))
+        with self.store.creating(caller.scope, start) as recorder:
+            sitting = self.sitting(job, caller, recorder=recorder)
+            sitting.note(start)
+            return await sitting.finish()
 
-        def emit(event: events.Event) -> None:
-            if export.wanted(event):
-                history.append(event)
-            if listener:
-                listener(event)
-
-        limits, clock = self.limits.changed(request.limits), asyncio.get_running_loop().time
-        callables, returns = self._callables(request, limits, tools), _returns(request)
-        began, name, deadline = clock(), request.id or uuid.uuid4().hex[:12], asyncio.timeout(limits.seconds)
-        shared = (self.grants, callables, request.labels, self._sandbox, self.engine, tool_loop)
-        run = Run(self.settings, limits, *shared, emit, next(self._ranks), deadline)
-        emit(events.RunStarted("", name, request, returns.schema))
-        value, error = Value(None), None
-        status: Status = "done"
-        try:
-            async with deadline:
-                value = await _perform(run, request, returns)
-        except (StepError, LimitError, BackendError) as problem:
-            status, error = problem.status, str(problem)
-        except TimeoutError:
-            status, error = "limit", past_limit("seconds", limits.seconds)
-        budget = run.budget
-        spent = {"instructions": budget.instructions, "discarded_outputs": budget.discarded, **asdict(budget.cost)}
-        result = Result(
-            id=name,
-            status=status,
-            answer=value.data,
-            error=error,
-            skipped=[entry for loop in value.loops for entry in loop.skipped],
-            usage=Usage(**spent, seconds=round(clock() - began - run.waited, 4)),
-            not_found=value.missed,
-            probability=value.probability,
-            sources=list(value.sources) if not value.missed else [],
-            loops=list(value.loops),
-        )
-        result._returns, result._history = returns, history
-        emit(events.RunFinished("", result))
-        return result
-
-    def _callables(self, request: RunRequest, limits: Limits, tools: Grants | None) -> Mapping[str, Tool | Routine]:
-        callables = self.grants.callables | (tools.callables if tools else {})
+    def job(self, name: str, request: RunRequest, limits: Limits, caller: Caller) -> Job:
+        callables = self.grants.callables | (caller.tools.callables if caller.tools else {})
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
-        if request.program and request.program.name:
-            callables[request.program.name] = Routine(request.program)
-        return callables
+        return Job.of(name, request, limits, self.grants, callables)
+
+    def setup(self, job: Job) -> Setup:
+        own = job.request.program and job.request.program.name
+        granted: Mapping[str, Tool | Routine] = {name: target for name, target in job.callables.items() if name != own}
+        return Setup.of(self.settings, job.limits, self.grants, self._allow_code, granted)
+
+    def sitting(
+        self, job: Job, caller: Caller, past: Past = _NO_PAST, recorder: Recorder | None = None, **changes: Any
+    ) -> Sitting:
+        shared: dict[str, Any] = {
+            "settings": self.settings,
+            "grants": self.grants,
+            "sandbox": self._sandbox,
+            "engine": self.engine,
+        }
+        make_run = partial(Run, **shared | changes, tool_loop=caller.tool_loop, rank=next(self._ranks))
+        return Sitting(job, make_run, past, recorder, caller.listener)
 
     async def close(self) -> None:
         pending = [*self._running, *(task for task in (self._engine, self._connected) if task)]
@@ -143,40 +148,9 @@ class Session:
         await asyncio.gather(*pending, return_exceptions=True)
         try:
             await self.grants.close()
-            if self._engine and not self._engine.cancelled() and not self._engine.exception() and not self._given:
+            if self._engine and not self._engine.cancelled() and not self._engine.exception() and not self.backend:
                 await self._engine.result().backend.close()
         finally:
             self._sandbox.close()
-
-
-def _returns(request: RunRequest) -> ValueType:
-    try:
-        declared = request.program.returns if request.program else None
-        return ValueType.of(declared if request.returns is None else request.returns)
-    except ValueError as error:
-        raise UsageError(f"bad `returns`: {error}") from None
-
-
-async def _perform(run: Run, request: RunRequest, returns: ValueType) -> Value:
-    program, inputs = request.program, {}
-    for name, data in request.inputs.items():
-        if name in run.grants.folders:
-            raise UsageError(f"an input and a granted folder are both named {name}")
-        if jsontext.size(data) > run.limits.value_bytes:
-            run.budget.refuse("value_bytes", f"the input {name}")
-        inputs[name] = Value(data, Corpus(name, data))
-    title = request.task or (program and program.name) or "program"
-    frame = Frame(run, inputs, returns, stack=(title,), by_model=program is None)
-    if program is None:
-        return await programs.framed(frame, improvising.improvise(frame, title))
-    for name, spec in program.parameters.items():
-        if name not in inputs:
-            raise UsageError(f"the program needs the input {name}")
-        try:
-            inputs[name] = replace(inputs[name], data=ValueType.of(spec).check(inputs[name].data))
-        except ValueError as error:
-            raise UsageError(f"the input {name} does not fit the program: {error}") from None
-    count = Checker("the program", run.callables, run.grants.folders).check(program.instructions, inputs)
-    if count > run.limits.instructions:
-        run.budget.refuse("instructions", f"the program has {count} instructions")
-    return await programs.framed(frame, programs.follow(frame, program.instructions))
+            if self.store:
+                self.store.close()

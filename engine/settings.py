@@ -1,6 +1,7 @@
 """Settings and limits. Each default is written here, once."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
@@ -53,6 +54,13 @@ class Settings(BaseSettings):
     context: int | None = Field(None, ge=512)
     concurrency: int = Field(256, ge=1)
     thinking: int = Field(0, ge=0)
+    store: Path | None = None
+
+    def portable(self) -> dict[str, Any]:
+        """What a later process needs to run the same model in the same way. It leaves out the engine's key."""
+        local = self.model and Path(self.model).is_dir()
+        chosen = self.model_dump(exclude={"engine_key", "store", "engine_args"})
+        return chosen | {"model": str(Path(self.model or "").resolve())} if local else chosen
 
     @field_validator("engine")
     @classmethod

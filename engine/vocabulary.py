@@ -12,6 +12,7 @@ from treadle.engine.data.passages import last_break
 
 _MAX_STOPS = 100  # vLLM's server takes 128
 _WINDOW = 200_000
+_PIECE = 192
 
 
 def _literal(step: Any) -> Any:
@@ -37,6 +38,7 @@ class Vocabulary:
         self._added = {token["id"]: token["content"].encode() for token in spec["added_tokens"]}
         self.guidance = LLTokenizer(tokenizer_json, eos_token=end_token)
         self.fixed = lru_cache(maxsize=50_000)(self._fixed)
+        self._block = lru_cache(maxsize=2048)(self.decode)
         self.closers = lru_cache(maxsize=1024)(self._closers)
 
     def encode(self, text: str) -> list[int]:
@@ -62,6 +64,22 @@ class Vocabulary:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")
+
+    def in_pieces(self, tokens: Sequence[int]) -> list[str]:
+        """The text, cut so that two texts with the same start have the same first pieces."""
+        pieces, start, end = [], 0, _PIECE
+        while end < len(tokens):
+            if b"\x80" <= self.pieces[tokens[end]] < b"\xc0":  # in the middle of a character
+                end += 1
+            else:
+                pieces.append(self._block(tuple(tokens[start:end])))
+                start, end = end, end + _PIECE
+        return [*pieces, self.decode(tokens[start:])]
+
+    def respelled(self, tokens: list[int], text: str) -> list[int]:
+        """`tokens` if they spell `text` here, as they do unless another tokenizer wrote them."""
+        same = max(tokens, default=0) < len(self.pieces) and self.decode(tokens) == text
+        return tokens if same else self.encode(text)
 
     @cached_property
     def _punctuation(self) -> list[tuple[int, bytes]]:

@@ -8,11 +8,19 @@ from pydantic import ValidationError
 class TreadleError(Exception):
     """The root of every error that Treadle raises on purpose."""
 
-    status: Literal["failed", "limit"] = "failed"
+    status: Literal["failed", "limit", "paused"] = "failed"
 
 
 class UsageError(TreadleError):
     """The caller gave a bad argument, file, type, tool or program."""
+
+
+class UnknownRun(UsageError):
+    """No stored run has this id."""
+
+
+class Conflict(UsageError):
+    """The id is taken, or the run is in no state for what was asked."""
 
 
 class StepError(TreadleError):
@@ -38,6 +46,16 @@ class BackendError(TreadleError):
     """The engine could not start, or has stopped working."""
 
 
+class StoreError(TreadleError):
+    """The journal cannot be read or written."""
+
+
+class Paused(TreadleError):
+    """The run cannot go on until a person decides."""
+
+    status = "paused"
+
+
 def past_limit(name: str, value: float) -> str:
     return f"the `{name}` limit of {value:.15g} is reached; raise it with --limit {name}=N"
 
@@ -49,4 +67,4 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         problems = [(".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()[:3]]
         return "; ".join(f"{place}: {problem}" if place else problem for place, problem in problems)
-    return " ".join(str(error).split())[:400] or type(error).__name__
+    return " ".join(str(error).split())[:400].encode(errors="replace").decode() or type(error).__name__

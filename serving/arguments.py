@@ -1,6 +1,8 @@
 """Turns the text of command-line options into the values that Runtime takes."""
 
+import re
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,8 @@ from treadle.engine.data.files import load, read_json
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 from treadle.grammars.expressions import check_name
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
@@ -22,16 +26,24 @@ def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
+def value(text: str) -> Any:
+    """JSON, or else text."""
+    try:
+        return jsontext.parse(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
+
+
 def values(option: str, given: Iterable[str] | None) -> dict[str, Any]:
-    """Each value is JSON, or else text."""
-    found = {}
-    for name, text in pairs(option, given).items():
-        try:
-            value = jsontext.parse(text.lower() if text in ("True", "False") else text)
-        except ValueError:
-            value = text
-        found[name.replace("-", "_")] = value
-    return found
+    return {name.replace("-", "_"): value(text) for name, text in pairs(option, given).items()}
+
+
+def age(text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)([smhdw])", text)):
+        raise UsageError(f"an age is a number with s, m, h, d or w after it, such as 30d, not {text!r}")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})
 
 
 def inputs(given: Iterable[str] | None) -> dict[str, Any]:

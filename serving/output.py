@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,16 +27,34 @@ def private_stdout() -> Iterator[TextIO]:
         yield real
 
 
-def report(result: Result, stdout: TextIO, as_json: bool) -> None:
+def say(text: str, stdout: TextIO | None = None) -> None:
+    stdout = stdout or sys.stdout
+    print(printable(text, "\n\t") if stdout.isatty() else text, file=stdout, flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(f"treadle: {text}"), file=sys.stderr, flush=True)
+
+
+def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None) -> None:
     notes = [f"treadle: {result.error}"] if result.error else []
+    if stored_as and result.status != "done":
+        notes += _ways_on(result, shlex.quote(stored_as))
     if as_json:
         print(result.model_dump_json(), file=stdout, flush=True)
     elif result.status == "done":
-        text = result.answer if isinstance(result.answer, str) else jsontext.dump(result.answer)
-        print(printable(text, "\n\t") if stdout.isatty() else text, file=stdout, flush=True)
+        say(result.answer if isinstance(result.answer, str) else jsontext.dump(result.answer), stdout)
         notes += _notes(result)
-    for note in notes:
-        print(printable(note), file=sys.stderr)
+    for line in notes:
+        print(printable(line), file=sys.stderr)
+
+
+def _ways_on(result: Result, name: str) -> Iterator[str]:
+    for call in result.pending:
+        yield f"waiting at step {call.step}: {call.tool}({jsontext.dump(call.arguments)})"
+    if result.pending:
+        known = " --result JSON says that it took effect." * any(c.reason == "interrupted" for c in result.pending)
+        yield f"`treadle approve {name}` makes the call, and with --refuse lets it fail.{known}"
 
 
 def _notes(result: Result) -> Iterator[str]:
@@ -65,11 +84,34 @@ def save(result: Result, items: Path | None, program: Path | None) -> None:
         if items:
             _save_items(result, items)
         if program:
-            text = json.dumps(result.export(), indent=2, ensure_ascii=False)
-            with program.open("x", encoding="utf-8") as file:
-                print(text, file=file)
+            write_program(result.export(), program)
     except (OSError, UsageError) as error:
         raise TreadleError(f"the run is done, but could not be saved: {error}") from None
+
+
+def write_program(program: dict[str, Any], path: Path | None) -> None:
+    text = json.dumps(program, indent=2, ensure_ascii=False)
+    if path:
+        _write(path, f"{text}\n", os.O_EXCL, 0o666)
+    else:
+        say(text)
+
+
+def write_page(path: Path, page: str) -> None:
+    """It replaces only an earlier page, and like the store it is its owner's alone."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.readline(100).rstrip() != page.partition("\n")[0].encode():
+                raise UsageError(f"{path} already exists and is not one of Treadle's pages: choose another name")
+    _write(path, page, os.O_TRUNC, 0o600)
+
+
+def _write(path: Path, text: str, flags: int, mode: int) -> None:
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | flags, mode), "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _save_items(result: Result, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Shows a run on stderr while it goes."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, Self
 
 from treadle.engine import events
@@ -19,6 +20,8 @@ class Progress:
 
     def __init__(self, verbose: bool) -> None:
         self._verbose = verbose
+        self.stored_as: str | None = None
+        self.changes: Sequence[str] = ()
         self._bars: Any = None
         self._loop: tuple[str, Any] | None = None
         if sys.stderr.isatty():
@@ -48,6 +51,14 @@ class Progress:
 
     def __call__(self, event: events.Event) -> None:
         match event:
+            case events.RunStarted() if event.setup:
+                self.stored_as = event.id
+                if self._bars or self._verbose:
+                    self._say(f"run {event.id}")
+            case events.RunResumed():
+                self.stored_as, self.changes = event.name, event.changes
+                for change in event.changes:
+                    self._say(f"treadle: {change}")
             case events.EngineStarting() if self._bars:
                 self._bars.stop()  # a download draws its own bar
                 self._say("Loading the model...")

@@ -17,6 +17,13 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(autouse=True)
+def store(tmp_path_factory, monkeypatch):
+    """Each test, and each command that it starts, has a store of its own."""
+    monkeypatch.setenv("TREADLE_STORE", str(path := tmp_path_factory.mktemp("store") / "runs.db"))
+    return path
+
+
 @pytest.fixture(scope="session")
 def has_vllm():
     if not find_spec("vllm"):

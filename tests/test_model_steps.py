@@ -110,8 +110,10 @@ def test_a_guess_after_a_failed_loop_is_not_done(scripted):
     def weigh(item: int) -> int:
         raise OSError("down")
 
-    steps = [loop("xs", call("weigh", item=var("item"))), ret("3"), GIVE_UP]
-    result = scripted(steps, tools=[weigh]).run("Total?", inputs={"xs": [1, 2]})
+    failing = loop("xs", call("weigh", item=var("item")))
+    result = scripted([failing, ret("xs[0]")], tools=[weigh]).run("Total?", inputs={"xs": [1, 2]})
+    assert 'does not allow the script\'s {"op": "return", "expr"' in result.error
+    result = scripted([write("2"), failing, ret("3"), GIVE_UP], tools=[weigh]).run("Total?", inputs={"xs": [1, 2]})
     assert result.status == "failed" and "weigh failed: OSError: down" in result.error
 
 

@@ -53,6 +53,8 @@ class Profile:
     """A request can be dropped midway at the cost of one token."""
     slots: int | None = None
     """How many requests it can work on at once, if it doesn't batch them itself."""
+    model: str = ""
+    """The folder that its tokenizer came from."""
 
 
 class Backend(Protocol):

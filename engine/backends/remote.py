@@ -63,7 +63,7 @@ class RemoteBackend:
         if theirs["tokens"] != tokenizer.encode(probe, add_special_tokens=False):
             raise UsageError(f"the tokenizer of {name} is not the one that {self._where} uses for {self._model}")
         context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
-        self.profile = Profile(context, block=16, streams=False)
+        self.profile = Profile(context, block=16, streams=False, model=str(folder.resolve()))
 
     async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
         patience = httpx.Timeout(timeout, connect=10)

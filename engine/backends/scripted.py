@@ -18,6 +18,7 @@ from treadle.engine.vocabulary import Vocabulary
 from treadle.grammars.errors import BackendError
 from treadle.grammars.steps import spell
 
+NAME = "scripted"
 _START, _END = "<|im_start|>", "<|im_end|>"
 _KEY_ORDER = (
     *("op", "from", "file", "find", "page", "over", "field", "do", "name", "args", "task", "with", "steps"),
@@ -61,7 +62,7 @@ class ScriptedEngine:
         chat: Chat | None = None,
     ) -> None:
         self.chat = chat or builtin_chat()
-        self.profile = Profile(context)
+        self.profile = Profile(context, model=NAME)
         self.prompts: list[str] = []
         """The text of each prompt that an output was asked for."""
         self._steps = steps if callable(steps) else _in_order(steps, "steps")

@@ -62,7 +62,7 @@ class TransformersBackend:
         folder = models.locate(settings.model or (GPU_MODEL if gpu else CPU_MODEL))
         tokenizer = models.load_tokenizer(folder)
         self.chat = models.make_chat(tokenizer)
-        self.profile = Profile(settings.context or models.default_context(folder), slots=1)
+        self.profile = Profile(settings.context or models.default_context(folder), slots=1, model=str(folder.resolve()))
         logging.disable_progress_bar()
         dtype = "auto" if gpu or torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
         model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)

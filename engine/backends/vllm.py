@@ -54,7 +54,9 @@ class VllmBackend:
         with vllm_process.quiet_children():
             self.engine: AsyncLLM = AsyncLLM.from_engine_args(engine_args)
         config = self.engine.vllm_config
-        self.profile = Profile(config.model_config.max_model_len, config.cache_config.block_size)
+        self.profile = Profile(
+            config.model_config.max_model_len, config.cache_config.block_size, model=str(folder.resolve())
+        )
         if cpu:
             self.profile = dataclasses.replace(self.profile, pass_cost=_CPU_PASS_COST)
         self._ranks = config.parallel_config.data_parallel_size

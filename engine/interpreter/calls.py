@@ -70,7 +70,7 @@ async def _nested(
         ledger.release(0)
         options = {"stack": (*frame.stack, title), "attempt": attempt, "ledger": ledger, "by_model": work is None}
         new = frame.child(path, dict(variables), returns, **options)
-        return await programs.framed(new, work(new) if work else improvising.improvise(new, title))
+        return await programs.framed(new, lambda: work(new) if work else improvising.improvise(new, title))
 
     try:
         return await (frame.run.retrying(frame.step, frame.attempt, once) if retry else once(frame.step, frame.attempt))

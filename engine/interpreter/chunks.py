@@ -1,12 +1,12 @@
 """Splits work that is too large for one request, and runs the pieces together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter.run import Run
-from treadle.grammars.errors import StepError
+from treadle.grammars.errors import Paused, StepError, TreadleError
 
 T = TypeVar("T")
 _CHUNK_TOKENS = 1500
@@ -28,30 +28,40 @@ async def text_chunks(run: Run, corpus: Corpus, size: int | None = None) -> list
     return chunks
 
 
-async def concurrently(run: Run, count: int, work: Callable[[int], Awaitable[T]]) -> list[T]:
-    """The results for 0 to count - 1, in order.
+async def concurrently(
+    run: Run, count: int, work: Callable[[int], Awaitable[T]], done: Mapping[int, T] | None = None
+) -> list[T]:
+    """The results for 0 to count - 1, in order, of which some may be `done` already.
 
-    After a failure nothing new starts, but what has started finishes, so that no tool is cut off halfway.
+    After a failure nothing new starts, but what has started finishes, so that no tool is cut off halfway. A pause holds
+    up its own item only, so that a person is asked about all of them at once.
     """
-    results: dict[int, T] = {}
-    failures: dict[int, StepError] = {}
-    indexes = iter(range(count))
+    results = dict(done or {})
+    failures: dict[int, TreadleError] = {}
+    pauses: dict[int, Paused] = {}
+    indexes = (index for index in range(count) if index not in results)
 
     async def worker() -> None:
         while not failures and (index := next(indexes, None)) is not None:
             try:
                 results[index] = await work(index)
-            except StepError as error:
+            except Paused as pause:
+                pauses[index] = pause
+            except TreadleError as error:
                 failures[index] = error
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(count, run.settings.concurrency)):
+            for _ in range(min(count - len(results), run.settings.concurrency)):
                 group.create_task(worker())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
     if failures:
-        error = failures[min(failures)]
+        error = failures[min(failures, key=lambda index: (isinstance(failures[index], StepError), index))]
+        if not isinstance(error, StepError):
+            raise error
         others = f" (and {len(failures) - 1} more failed)" if len(failures) > 1 else ""
         raise StepError(f"{error}{others}", final=error.final, limit=error.status == "limit")
+    if pauses:
+        raise pauses[min(pauses)]
     return [results[index] for index in range(count)]

@@ -25,6 +25,7 @@ def wanted(event: events.Event) -> bool:
 
 
 def export(history: Sequence[events.Event], name: str | None) -> Program:
+    history = list(filter(wanted, history))
     start, end = history[0], history[-1]
     if not isinstance(start, events.RunStarted) or not isinstance(end, events.FrameClosed) or end.path or end.error:
         raise UsageError("only a run that is done can be exported")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from treadle.engine import events
+from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter.ledger import Ledger
 from treadle.engine.interpreter.values import Value
 from treadle.engine.results import LoopReport
@@ -63,7 +65,7 @@ class Frame:
     @property
     def step(self) -> str:
         """The path of the current instruction."""
-        counter = f"{self.counter}@{self.restarts}" if self.restarts else self.counter
+        counter = f"{self.counter}~{self.restarts}" if self.restarts else self.counter
         return f"{self.path}/{counter}" if self.path else str(counter)
 
     @property
@@ -74,6 +76,12 @@ class Frame:
         if name not in self.variables:
             raise StepError(f"there is no variable named {name}", final=True)
         return self.variables[name]
+
+    def take_changes(self) -> bool:
+        """Sets the variables that a fork changed before this step, and says whether there were any."""
+        if changes := self.run.past.get(events.VariablesSet, self.step):
+            self.variables |= {name: Value(data, Corpus(name, data)) for name, data in changes.variables.items()}
+        return bool(changes)
 
     def child(self, path: str, variables: dict[str, Value], returns: ValueType, **changes: Any) -> Frame:
         """A frame under the current instruction, which sees only `variables`."""

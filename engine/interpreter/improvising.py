@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from treadle.engine import events, paths, prompts
 from treadle.engine.decoder import Output
 from treadle.engine.interpreter import operations
 from treadle.engine.interpreter.frame import Attempt, Frame
@@ -19,6 +20,9 @@ async def improvise(frame: Frame, task: str) -> Value:
     summary = Summary(frame, task, await frame.run.decoder())
     options = Options(frame)
     while True:
+        if frame.take_changes():
+            summary.fold()
+            options.forget()
         last = _check_room(frame)
         instruction, output = await _propose(frame, summary, options)
         calls = len(frame.ledger.entries)
@@ -31,7 +35,7 @@ async def improvise(frame: Frame, task: str) -> Value:
             if last or gave_up or options.is_lost:
                 raise _ending(frame, error, earlier, last) from None
             frame.ledger.release(calls, failures=False)
-            summary.record(instruction, output.tokens, error=str(error))
+            summary.record(instruction, output.tokens, error=prompts.alternative_text(str(error), options.alternative))
         else:
             if isinstance(instruction, Return):
                 return value
@@ -47,6 +51,8 @@ def _limit(frame: Frame) -> str:
 
 def _check_room(frame: Frame) -> bool:
     """Whether the next instruction is the last that the limits allow."""
+    if frame.run.past.get(events.StepStarted, frame.step):
+        return False
     if (left := frame.run.budget.instructions_left(frame)) < 1:
         raise StepError(_limit(frame), final=True, limit=True)
     return left == 1
@@ -70,6 +76,6 @@ async def _propose(frame: Frame, summary: Summary, options: Options) -> tuple[In
     # Only the first step of a retried frame is sampled: that is enough to take another route.
     first = frame.attempt if not frame.counter else replace(frame.attempt, number=0)
     try:
-        return await frame.run.retrying(frame.step, first, write)
+        return await frame.run.retrying(frame.step + paths.WRITING, first, write)
     except Discarded as error:
         raise _ending(frame, error.within("the model wrote no usable instruction"), options.error, False) from None

@@ -32,7 +32,7 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
         given = {name: await _widened(frame, name, known, question.task) for name, known in given.items()}
         materials = [*given.values(), *([item] if item else [])]
         if any(known.passages for known in given.values()):
-            value = await _answer(frame, f"{frame.step}+", question, given, item)
+            value = await _answer(frame, f"{frame.step}s", question, given, item)
     if value.missed or (item and call.type.labels):
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
@@ -56,7 +56,7 @@ def _question(frame: Frame, call: Call, nullable: bool) -> Question:
 async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
     if value.searched is None:
         return value
-    return reading.as_value(await reading.scan(frame, f"{frame.step}+{name}", value.searched, task))
+    return reading.as_value(await reading.scan(frame, f"{frame.step}s.{name}", value.searched, task))
 
 
 async def _answer(frame: Frame, path: str, question: Question, given: Mapping[str, Value], item: Value | None) -> Value:
@@ -86,12 +86,11 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
     if (room := await each.room(run, shared)) < _LEAST_CHUNK:
         raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)
     chunks = await text_chunks(run, Corpus("", text), min(room, chunk_tokens(context)))
-    run.budget.take_items(len(chunks))
-    run.emit(events.LoopStarted(path, len(chunks)))
+    run.start_loop(path, len(chunks), [len(chunk.value) for chunk in chunks])
 
     async def one(index: int) -> Value:
         value = await each.ask(run, f"{path}:{index}", frame.attempt, chunks[index].value, shared)
-        run.emit(events.ItemFinished(f"{path}:{index}", value.data, None, None))
+        run.emit(events.ItemFinished(f"{path}:{index}", value.data))
         return value
 
     found = [value.data for value in await concurrently(run, len(chunks), one) if not value.missed]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Entry(NamedTuple):
+    path: str
     key: tuple[str, str]
     """The tool's name and its arguments."""
     repeatable: bool
@@ -26,6 +27,14 @@ class Ledger:
         self.entries.append(entry)
         if self._parent and self is not up_to:
             self._parent.record(entry, up_to)
+
+    def restore(self, entry: Entry) -> None:
+        """Notes a call that the journal holds, which may have been the reuse of a spare one."""
+        if not self.reuse(entry.key):
+            self.record(entry)
+
+    def paths(self, since: int = 0) -> tuple[str, ...]:
+        return tuple(entry.path for entry in self.entries[since:])
 
     def release(self, since: int, *, repeatable: bool = True, failures: bool = True) -> None:
         """Offers the calls of an attempt that failed to the next one, each of them once."""

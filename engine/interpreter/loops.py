@@ -27,12 +27,24 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
     rows, items = await _items(frame, instruction)
     first = instruction.do[0]
     if isinstance(first, Call) and isinstance(run.callables.get(name := first.name or ""), Tool):
-        if run.budget.calls_left(name) < len(items):
+        if run.budget.calls_left(name) < len(items) and not run.past.get(events.LoopStarted, path):
             run.budget.refuse("tool_calls", f"{len(items)} calls of {name}")
-    run.budget.take_items(len(items))
-    run.emit(events.LoopStarted(path, len(items)))
+    is_text = isinstance(frame.get(instruction.over).data, str)
+    run.start_loop(path, len(items), list(map(len, rows)) if is_text else ())
     retry = calls.uses_model(run, instruction.do)
     skipped: dict[int, Skipped] = {}
+
+    def restored(index: int) -> Value | None:
+        """An item that the past has finished. A replay executes it again instead."""
+        done = run.past.get(events.ItemFinished, f"{path}:{index}")
+        if not done or done.nested or run.past.replaying:
+            return None
+        for call in done.calls:
+            frame.ledger.restore(run.past.entry(call))
+        if done.skipped is not None:
+            skipped[index] = Skipped(loop=path, item=index, reason=done.skipped)
+        run.listener(done, True)
+        return Value(done.value, sources=tuple(done.sources), missed=done.missed, probability=done.probability)
 
     async def one(index: int) -> Value:
         ledger, where = Ledger(frame.ledger), f"{path}:{index}"
@@ -50,15 +62,13 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
             value, skipped[index] = Value(None), Skipped(loop=path, item=index, reason=str(reason))
         except StepError as error:
             raise error.within(f"item {index} of {instruction.over}") from None
-        run.emit(
-            events.ItemFinished(
-                where, value.data, value.probability, skipped[index].reason if index in skipped else None
-            )
-        )
+        outcome = (value.data, value.probability, skipped[index].reason if index in skipped else None, value.missed)
+        run.emit(events.ItemFinished(where, *outcome, value.sources, ledger.paths(), bool(value.loops)))
         await asyncio.sleep(0)  # a body that never waits must not hold up other runs, or its own time limit
         return value
 
-    values = await concurrently(run, len(items), one)
+    done = {index: value for index in range(len(items)) if (value := restored(index))}
+    values = await concurrently(run, len(items), one, done)
     results = [value.data for value in values]
     report = LoopReport.model_construct(
         path=path,

@@ -23,14 +23,19 @@ class AssertionFailed(StepError):
 async def step(frame: Frame, instruction: Instruction) -> Value:
     """Raises StepError, having changed no variable."""
     run, path = frame.run, frame.step
-    run.budget.take_instruction(frame)
-    run.emit(events.StepStarted(path, instruction, frame.stack))
+    run.emit(events.StepStarted(path, instruction, frame.stack, run.budget.take_instruction(frame)))
+    made = len(frame.ledger.entries)
     try:
+        _restore_failure(frame)
         value = await _execute(frame, instruction)
         if not isinstance(instruction, Return) and jsontext.size(value.data) > run.limits.value_bytes:
             raise too_large(run.limits)
     except StepError as error:
-        run.emit(events.StepFinished(path, instruction, {}, str(error)))
+        run.emit(
+            events.StepFinished(
+                path, instruction, {}, str(error), error.final, error.status == "limit", frame.ledger.paths(made)
+            )
+        )
         raise
     changed = {}
     if not isinstance(instruction, Assert | Return):
@@ -41,6 +46,16 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
             changed[instruction.into] = value.data
     run.emit(events.StepFinished(path, instruction, changed, None))
     return value
+
+
+def _restore_failure(frame: Frame) -> None:
+    """Raises a recorded failure that would not come again by itself: one of a limit, or of items racing each other."""
+    past = frame.run.past
+    if (end := past.get(events.StepFinished, frame.step)) and end.error:
+        if end.limit or past.get(events.LoopStarted, end.path):
+            for call in end.calls:
+                frame.ledger.restore(past.entry(call))
+            raise StepError(end.error, final=end.final, limit=end.limit)
 
 
 async def _execute(frame: Frame, instruction: Instruction) -> Value:

@@ -1,8 +1,9 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
+from treadle.engine.interpreter import outages
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.previews import is_shown_whole
-from treadle.engine.interpreter.tool_calls import ToolTimeout
+from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
 from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
@@ -14,7 +15,6 @@ from treadle.grammars.steps import Scope, parse_step
 _MAX_IDLE = 3
 _SETBACK, _MAX_TROUBLE = 2, 8
 """A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so do a few more among successes."""
-_ARGUMENT_SIGNS = ("'", '"', "ValueError", "KeyError", "LookupError", "IndexError", "TypeError", "ZeroDivisionError")
 
 
 def _key(instruction: Instruction) -> str:
@@ -24,12 +24,6 @@ def _key(instruction: Instruction) -> str:
 def _callee(instruction: Instruction) -> str | None:
     call = instruction.do[0] if isinstance(instruction, Loop) else instruction
     return call.name if isinstance(call, Call) else None
-
-
-def _blames_arguments(tool: Tool, error: StepError) -> bool:
-    """Whether other arguments might work: the error names a parameter, quotes a value, or is of a kind that says so."""
-    message = str(error).rpartition(f"{tool.signature.name} ")[2]
-    return any(sign in message for sign in (*tool.signature.parameters, *_ARGUMENT_SIGNS))
 
 
 class Options:
@@ -43,9 +37,11 @@ class Options:
         self._idle = 0
         """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
         self._repeated: set[str] = set()
-        """What the model has just tried to repeat, and tools that are down. They are left out of the grammar until a step succeeds."""
+        """What it has just tried to repeat, and tools that are down: left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
+        self.alternative: str | None = None
+        """A tool that may stand in for the one that has just been found down."""
         self._work_failed = False
         self._trouble = 0
 
@@ -111,6 +107,12 @@ class Options:
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
         return instruction
 
+    def forget(self) -> None:
+        """The state was changed from outside, so what was tried may be tried again."""
+        self._spent.clear()
+        self._repeated.clear()
+        self.error, self._work_failed = None, False
+
     def succeeded(self, instruction: Instruction, value: Value) -> None:
         key, name = _key(instruction), _callee(instruction)
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
@@ -130,17 +132,19 @@ class Options:
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name = _key(instruction), _callee(instruction)
-        self.error = error
+        self.error, self.alternative = error, None
         self._work_failed |= isinstance(instruction, Call | Loop)
         self._trouble += _SETBACK
         target = self._frame.run.callables.get(name or "")
-        # The runtime never retries such a tool, so the model may, once, unless the call could still take effect.
-        again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, ToolTimeout)
+        # The runtime never retries such a tool, so the model may, once, unless that could do harm.
+        again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, DoNotRepeat)
         if not again or key in self._results:
-            self._spent[key] = None if isinstance(error, ToolTimeout) else name
+            self._spent[key] = None if isinstance(error, DoNotRepeat) else name
         self._results[key] = None
         if isinstance(target, Tool) and not again and len(self._frame.run.callables) > 1:
-            if (error.final and not _blames_arguments(target, error)) or self._has_no_other_way(instruction, target):
+            if down := outages.is_down(target, error):
+                self.alternative = outages.nearest(target, self._frame.run.callables)
+            if down or self._has_no_other_way(instruction, target):
                 self._repeated.add(f"call {name}")
 
     def _has_no_other_way(self, instruction: Instruction, tool: Tool) -> bool:

@@ -1,6 +1,6 @@
 """Runs a frame whose instructions are written down."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from treadle.engine import events
 from treadle.engine.interpreter import operations
@@ -15,11 +15,11 @@ class Skip(Exception):
     """A guard in a loop's body has passed over this item."""
 
 
-async def framed(frame: Frame, work: Awaitable[Value]) -> Value:
+async def framed(frame: Frame, work: Callable[[], Awaitable[Value]]) -> Value:
     """Records the start and the end of a frame's work."""
     frame.run.emit(events.FrameOpened(frame.path, frame.stack, frame.data, frame.by_model))
     try:
-        value = await work
+        value = await work()
     except StepError as error:
         frame.run.emit(events.FrameClosed(frame.path, None, str(error)))
         raise
@@ -35,6 +35,7 @@ async def follow(frame: Frame, instructions: Sequence[Instruction]) -> Value:
     last, first_attempt = Value(None), frame.attempt
     while frame.counter < len(instructions):
         instruction = instructions[frame.counter]
+        frame.take_changes()
         if frame.counter in targets:
             saved[frame.counter] = (
                 dict(frame.variables),

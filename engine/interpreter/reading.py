@@ -71,8 +71,7 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
         return groups
 
     groups = await asyncio.to_thread(grouped)
-    run.budget.take_items(len(groups))
-    run.emit(events.LoopStarted(path, len(groups)))
+    run.start_loop(path, len(groups), [sum(len(piece.text) for piece in group) for group in groups])
 
     async def one(index: int) -> list[Passage]:
         try:
@@ -81,7 +80,7 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
             raise full_context(
                 "a search and one passage", decoder.profile.context + 1, decoder.profile.context
             ) from None
-        run.emit(events.ItemFinished(f"{path}:{index}", quote, None, None))
+        run.emit(events.ItemFinished(f"{path}:{index}", quote))
         scores = [support(passage, quote) for passage in groups[index]] if quote else [0.0]
         return [groups[index][scores.index(max(scores))]] if max(scores) >= _SUPPORTED else []
 

@@ -7,13 +7,15 @@ import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from treadle.engine import events
 from treadle.engine.decoder import Decoder, Output, Sampling
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.frame import Attempt
+from treadle.engine.journal.past import Difference, Past
+from treadle.engine.results import Pending
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.tools.functions import Tool
@@ -35,6 +37,19 @@ class Discarded(StepError):
         self.capped = capped
 
 
+def _as_recorded(recorded: events.Decoded, parse: Callable[[str], T]) -> T:
+    """Parses even what was discarded, since a parser may keep count, but holds to the verdict of the time."""
+    try:
+        if not recorded.output.problem:
+            parsed = parse(recorded.output.text)
+            if not recorded.discarded:
+                return parsed
+    except ValueError as error:
+        if not recorded.discarded:
+            raise Difference(recorded.path, "the model's output", "valid", one_line(error)) from None
+    raise Discarded(str(recorded.discarded), recorded.output.capped)
+
+
 @dataclass
 class Run:
     settings: Settings
@@ -45,24 +60,40 @@ class Run:
     sandbox: Sandbox
     engine: Callable[[], asyncio.Future[Decoder]]
     tool_loop: Callable[[], asyncio.AbstractEventLoop]
-    emit: events.Listener
+    past: Past
+    listener: Callable[[events.Event, bool], None]
+    """Gets each event, and whether the past already holds it."""
     rank: int
     deadline: asyncio.Timeout
     waited: float = 0.0
     """Seconds spent waiting for the model to load, which no limit counts."""
+    pending: list[Pending] = field(default_factory=list)
     tool_turns: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     unfinished_calls: dict[str, Future[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.budget = Budget(self.limits)
+        self.budget = Budget(self.limits, self.past)
         self._starting = asyncio.Lock()
+        self._decoder: Decoder | None = None
+
+    def emit(self, event: events.Event) -> None:
+        self.listener(event, self.past.holds(event))
 
     async def decoder(self) -> Decoder:
-        if not (engine := self.engine()).done():
+        if not self._decoder:
             async with self._starting:
-                if not engine.done():
-                    await self._wait_for(engine)
-        return engine.result()
+                if not self._decoder:
+                    if not (engine := self.engine()).done():
+                        await self._wait_for(engine)
+                    self._decoder = engine.result()
+                    self.listener(
+                        events.ModelUsed("", self._decoder.profile.model, self._decoder.profile.context), False
+                    )
+        return self._decoder
+
+    def start_loop(self, path: str, items: int, lengths: Sequence[int] = ()) -> None:
+        self.budget.take_items(path, items)
+        self.emit(events.LoopStarted(path, items, lengths))
 
     async def _wait_for(self, engine: asyncio.Future[Decoder]) -> None:
         clock = asyncio.get_running_loop().time
@@ -85,12 +116,18 @@ class Run:
         decoder = await self.decoder()
         if not self.settings.thinking:
             return turn + decoder.chat.reply
-        self.budget.check_tokens()
         prompt = turn + decoder.chat.thinking_reply
+        if recorded := self.past.get(events.Decoded, f"{path}?"):
+            return prompt + decoder.closed(decoder.vocabulary.encode(recorded.output.text))
+        self._may_decode(path)
         thought = await decoder.think(prompt, self.settings.thinking, self._sampling(path, attempt))
         self.budget.spend(thought.cost)
-        self.emit(events.Decoded(f"{path}?", prompt, (), thought, None))
+        self.emit(events.Decoded(f"{path}?", thought, None, decoder.vocabulary.in_pieces(prompt), prompt))
         return prompt + thought.tokens
+
+    def _may_decode(self, path: str) -> None:
+        self.past.need(path, "an output of the model")
+        self.budget.check_tokens()
 
     async def ask(
         self,
@@ -103,7 +140,12 @@ class Run:
     ) -> tuple[T, Output]:
         """One output of the model, parsed. Raises Discarded if it is cut off or `parse` raises ValueError."""
         decoder = await self.decoder()
-        self.budget.check_tokens()
+        if recorded := self.past.get(events.Decoded, path):
+            output = recorded.output
+            return _as_recorded(recorded, parse), replace(
+                output, tokens=decoder.vocabulary.respelled(output.tokens, output.text)
+            )
+        self._may_decode(path)
         output = await decoder.decode(prompt, template, self._sampling(path, attempt, scored))
         self.budget.spend(output.cost)
         problem = output.problem
@@ -113,13 +155,13 @@ class Run:
         except ValueError as error:
             problem = one_line(error)
         finally:
-            self.emit(events.Decoded(path, prompt, template, output, problem))
+            self.emit(events.Decoded(path, output, problem, decoder.vocabulary.in_pieces(prompt), prompt, template))
         self.budget.discarded += 1
         raise Discarded(problem, output.capped)
 
     def grant_retry(self, path: str, error: StepError) -> None:
         """Raises `error`, as final, unless the run can afford another try."""
-        if not self.budget.take_retry():
+        if not self.budget.take_retry(path):
             raise StepError(f"{error} ({past_limit('retries', self.limits.retries)})", final=True, limit=True)
         self.emit(events.Retried(path, str(error)))
 

@@ -77,7 +77,12 @@ class Summary:
         }
         if wanted["tools"] and (wanted["rows"] or self._frame.allowance):
             # Recursion is shown only to a frame that has several things to go through, or is one of those things.
-            wanted |= {"groups" if wanted["rows"] else "one group": True, "rows": False, "filter": False, "tools": False}
+            wanted |= {
+                "groups" if wanted["rows"] else "one group": True,
+                "rows": False,
+                "filter": False,
+                "tools": False,
+            }
         return frozenset(topic for topic, needed in wanted.items() if needed)
 
     async def prompt(self, path: str) -> list[int]:
@@ -112,6 +117,10 @@ class Summary:
             parts = instruction.as_json()
             self._origins[instruction.into] = describe({key: parts[key] for key in parts if key not in ("op", "into")})
         self._append(tokens, prompts.outcome_text(instruction.op, value, error))
+
+    def fold(self) -> None:
+        """Drops the steps so far, whose results may no longer be true, for a new snapshot."""
+        self._tokens, self._latest = [], []
 
     def note(self, error: str) -> None:
         """Tells the model why its last output was discarded."""

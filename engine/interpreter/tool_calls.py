@@ -2,72 +2,105 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 from treadle.engine import events
 from treadle.engine.interpreter.frame import Attempt, Frame
 from treadle.engine.interpreter.ledger import Entry
 from treadle.engine.interpreter.run import Run
+from treadle.engine.results import Pending
 from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
-from treadle.grammars.errors import StepError, one_line, past_limit
+from treadle.grammars.errors import Paused, StepError, one_line, past_limit
 
 _FIRST_PAUSE = 0.05
 
 
-class ToolTimeout(StepError):
-    """The call was given up on, but may still take effect."""
+class DoNotRepeat(StepError):
+    """The call was refused, or was given up on but may still take effect."""
 
 
 async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
-    run, name = frame.run, tool.signature.name
-    key = (name, jsontext.fingerprint(given))
-    if entry := frame.ledger.reuse(key):
+    run, name, step = frame.run, tool.signature.name, frame.step
+    key, begun = (name, jsontext.fingerprint(given)), run.past.get(events.ToolStarted, step)
+    if not begun and (entry := frame.ledger.reuse(key)):
         if entry.error is not None:
             raise StepError(entry.error, final=True)
         return entry.value
+    prepared = [] if begun else [_admit(run, step, tool, given)]
 
     async def once(path: str, attempt: Attempt) -> Any:
-        if attempt.number:
-            await asyncio.sleep(_FIRST_PAUSE * 4 ** (attempt.number - 1))
-        return await _invoke(run, path, tool, given)
+        if not (end := run.past.get(events.ToolFinished, path)):
+            if attempt.number:
+                await asyncio.sleep(_FIRST_PAUSE * 4 ** (attempt.number - 1))
+            # A tool may change its arguments, so each attempt gets its own.
+            end = await _invoke(run, path, tool, given, prepared.pop() if prepared else _arguments(tool, given))
+        else:
+            run.emit(events.ToolStarted(path, name, given, tool.repeatable))
+        run.emit(end)
+        if end.error is None or not tool.repeatable:
+            frame.ledger.record(Entry(path, key, tool.repeatable, end.value, end.error))
+        return _value(end, final=not tool.repeatable)
 
-    try:
-        tool.arguments(given)
-    except ValueError as error:
-        raise StepError(f"bad arguments for {name}: {error}") from None
     if tool.repeatable:
-        value = await run.retrying(frame.step, Attempt(), once)
-    else:
-        try:
-            async with run.tool_turns[name]:
-                value = await once(frame.step, Attempt())
-        except StepError as error:
-            frame.ledger.record(Entry(key, False, None, str(error)))
-            error.final = True
-            raise
-    frame.ledger.record(Entry(key, tool.repeatable, value, None))
-    return value
+        return await run.retrying(step, Attempt(), once)
+    async with run.tool_turns[name]:
+        return await once(step, Attempt())
 
 
-async def _invoke(run: Run, path: str, tool: Tool, given: Mapping[str, Any]) -> Any:
-    name = tool.signature.name
-    if (earlier := run.unfinished_calls.get(name)) and not earlier.done():
-        raise StepError(f"{name} is still busy with a call that timed out")
-    run.budget.take_call(name)
-    run.emit(events.ToolStarted(path, name, given, tool.repeatable))
+def _value(end: events.ToolFinished, final: bool = False) -> Any:
+    if end.error is not None:
+        kind = DoNotRepeat if end.fault in ("timeout", "refused") else StepError
+        raise kind(end.error, final=final or end.fault in ("result", "refused"))
+    return end.value
+
+
+def _arguments(tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
     try:
-        value = await _outcome(run, tool, given)
+        return tool.arguments(given)
+    except ValueError as error:
+        raise StepError(f"bad arguments for {tool.signature.name}: {error}") from None
+
+
+def _admit(run: Run, path: str, tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The arguments as the tool takes them, if they are valid and the call has the approval that it needs."""
+    name = tool.signature.name
+    if end := run.past.get(events.ToolFinished, path):
+        _value(end)
+    try:
+        arguments = _arguments(tool, given)
     except StepError as error:
-        run.emit(events.ToolFinished(path, name, None, str(error)))
+        run.emit(events.ToolFinished(path, name, None, str(error), "arguments"))
         raise
-    run.emit(events.ToolFinished(path, name, value, None))
-    return value
+    if tool.approval and not run.past.holds(events.Approved(path, name, given)):
+        _pause(run, path, name, given, "approval")
+    return arguments
 
 
-async def _outcome(run: Run, tool: Tool, given: Mapping[str, Any]) -> Any:
+def _pause(
+    run: Run, path: str, name: str, given: Mapping[str, Any], why: Literal["approval", "interrupted"]
+) -> NoReturn:
+    run.pending.append(Pending(step=path, tool=name, arguments=dict(given), reason=why))
+    state = "needs approval" if why == "approval" else "was begun, but it is not known whether it took effect"
+    raise Paused(f"the call of {name} at step {path} {state}")
+
+
+async def _invoke(
+    run: Run, path: str, tool: Tool, given: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> events.ToolFinished:
     name, seconds = tool.signature.name, run.limits.tool_seconds
-    running = tool.start(tool.arguments(given), run.tool_loop)
+    run.past.need(path, f"a call of {name}")
+    if run.past.holds(intent := events.ToolStarted(path, name, given, tool.repeatable)) and not tool.repeatable:
+        _pause(run, path, name, given, "interrupted")
+    run.budget.take_call(path, name)
+    run.emit(intent)
+
+    def failed(fault: events.Fault, error: str) -> events.ToolFinished:
+        return events.ToolFinished(path, name, None, f"{name} {error}", fault)
+
+    if (earlier := run.unfinished_calls.get(name)) and not earlier.done():
+        return failed("raised", "is still busy with a call that timed out")
+    running = tool.start(arguments, run.tool_loop)
     watched = asyncio.wrap_future(running)
     try:
         finished, _ = await asyncio.wait([watched], timeout=seconds)
@@ -76,12 +109,12 @@ async def _outcome(run: Run, tool: Tool, given: Mapping[str, Any]) -> Any:
     if not finished:
         if not tool.repeatable:
             run.unfinished_calls[name] = running
-        raise ToolTimeout(f"{name} timed out: {past_limit('tool_seconds', seconds)}")
+        return failed("timeout", f"timed out: {past_limit('tool_seconds', seconds)}")
     if watched.cancelled():
-        raise StepError(f"{name} was cancelled")
+        return failed("raised", "was cancelled")
     if error := watched.exception():
-        raise StepError(f"{name} failed: {type(error).__name__}: {one_line(error)}")
+        return failed("raised", f"failed: {type(error).__name__}: {one_line(error)}")
     try:
-        return jsontext.plain(watched.result())
+        return events.ToolFinished(path, name, jsontext.plain(watched.result()), None)
     except ValueError as problem:
-        raise StepError(f"{name} returned what is not JSON: {one_line(problem)}", final=True) from None
+        return failed("result", f"returned what is not JSON: {one_line(problem)}")

@@ -26,6 +26,12 @@ def load(name: str) -> dict[str, Any]:
     return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
 
+@cache
+def fingerprint() -> str:
+    names = sorted(file.name.removesuffix(".toml") for file in files(__name__).iterdir() if file.name.endswith(".toml"))
+    return jsontext.fingerprint([load(name) for name in names])
+
+
 def _say(key: str, **values: Any) -> str:
     return str(load("wording")[key]).format(**values)
 
@@ -59,6 +65,10 @@ def task_text(task: str, returns: str, error: str = "") -> str:
     return _say("task", task=task) + typed + (retry_text(error) if error else "")
 
 
+def alternative_text(error: str, tool: str | None) -> str:
+    return _say("alternative", error=error, tool=tool) if tool else error
+
+
 def retry_text(error: str) -> str:
     return _say("retry", error=error)
 
@@ -88,7 +98,9 @@ def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
 def step_openings(topics: frozenset[str]) -> list[Opening]:
     """The openings that suit a frame, best first; the later ones are for small contexts."""
     data = load("steps")
-    examples = [example_exchange(e) for e in data["examples"] if set(e["for"]) & {"all", *(topics or ["plain"])}]
+    examples = [
+        example_exchange(e) for e in data["examples"] if set(e["for"]) & ({"any", *topics} if topics else {"plain"})
+    ]
     return [(data["rules"], tuple(examples[start:])) for start in (0, -3, -1, len(examples))]
 
 

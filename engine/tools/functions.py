@@ -1,6 +1,7 @@
 """Tools, and Python functions as tools."""
 
 import asyncio
+import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
@@ -30,6 +31,9 @@ class Tool:
     repeatable: bool = False
     prepare: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     """Checks and converts the arguments, in place of the check against the signature. Raises ValueError."""
+    approval: bool = False
+    code: str = ""
+    """A fingerprint of its source, where that is known."""
 
     def arguments(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return self.prepare(given) if self.prepare else dict(self.signature.arguments.check(jsontext.plain(given)))
@@ -60,12 +64,15 @@ async def _contained(call: Coroutine[Any, Any, Any]) -> Any:
 @overload
 def tool(function: F, /) -> F: ...
 @overload
-def tool(*, repeatable: bool = False, name: str | None = None) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, repeatable: bool = False, name: str | None = None) -> Any:
-    """Sets how a function runs as a tool. `repeatable` means that it is safe to retry and to run concurrently."""
+def tool(*, repeatable: bool = False, approval: bool = False, name: str | None = None) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, *, repeatable: bool = False, approval: bool = False, name: str | None = None) -> Any:
+    """Sets how a function runs as a tool.
+
+    `repeatable` means that it is safe to retry and to run concurrently, and `approval` that calls wait for a person.
+    """
 
     def mark(target: Any) -> Any:
-        target.treadle_options = {"repeatable": repeatable, "name": name}
+        target.treadle_options = {"repeatable": repeatable, "approval": approval, "name": name}
         return target
 
     return mark(function) if function else mark
@@ -100,7 +107,17 @@ def from_function(function: Callable[..., Any]) -> Tool:
         return {str(model.model_fields[field].alias): getattr(parsed, field) for field in parsed.model_fields_set}
 
     signature = Signature(name, inspect.getdoc(inner) or "", schema, _described(hints.get("return")))
-    return Tool(signature, function, options.get("repeatable", False), prepare)
+    marks = {key: options.get(key, False) for key in ("repeatable", "approval")}
+    return Tool(signature, function, prepare=prepare, code=_source(inner), **marks)
+
+
+def _source(function: Any) -> str:
+    """A tool file is taken whole, since its functions read its constants."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    try:
+        return getattr(module, "treadle_source", "") or jsontext.fingerprint(inspect.getsource(function))
+    except (OSError, TypeError):
+        return ""
 
 
 def _described(annotation: Any) -> str:
@@ -127,6 +144,7 @@ def load_functions(path: Path) -> list[Callable[..., Any]]:
         SourceFileLoader(module, loaded.__file__).exec_module(loaded)
     except (Exception, SystemExit) as error:
         raise UsageError(f"the tool file {path} does not import: {type(error).__name__}: {one_line(error)}") from None
+    names["treadle_source"] = hashlib.blake2b(path.read_bytes(), digest_size=16).hexdigest()
     own = [n for n, v in names.items() if inspect.isfunction(v) and v.__module__ == module and not n.startswith("_")]
     if missing := set(wanted := names.get("__all__", own)) - set(names):
         raise UsageError(f"{path} lists {min(missing)} in __all__ but does not define it")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
+from os.path import abspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -37,6 +38,7 @@ class Routine:
         if not program.name:
             raise UsageError("a routine needs a `name`")
         self.program = program
+        self.spec = program.as_json()
         self.returns = ValueType.of(program.returns)
         self.parameters = {name: ValueType.of(spec) for name, spec in program.parameters.items()}
         schemas = {name: kind.schema for name, kind in self.parameters.items()}
@@ -67,12 +69,20 @@ class Grants:
     ) -> None:
         self.callables: dict[str, Tool | Routine] = {}
         self.folders: dict[str, Folder] = {}
-        for spec in _each(tools):
+        tools, routines, folders = _each(tools), _each(routines), _each(folders)
+        self.files = {
+            "tools": [abspath(spec) for spec in tools if isinstance(spec, str | PathLike)],
+            "routines": [abspath(spec) for spec in routines if isinstance(spec, str | PathLike)],
+            "read": list(map(abspath, folders)),
+            "mcp": abspath(mcp) if isinstance(mcp, str | PathLike) else None,
+        }
+        """What was granted by its path, as Runtime's arguments."""
+        for spec in tools:
             for function in load_functions(Path(spec)) if isinstance(spec, str | PathLike) else [spec]:
                 self.add(function if isinstance(function, Tool) else from_function(function))
-        for spec in _each(routines):
+        for spec in routines:
             self._add_routines(spec)
-        for folder in (Folder(Path(path)) for path in _each(folders)):
+        for folder in (Folder(Path(path)) for path in folders):
             if self.folders.setdefault(folder.name, folder) is not folder:
                 raise UsageError(f"two granted folders are both named {folder.name}")
         self._servers: Mapping[str, Any] = {}

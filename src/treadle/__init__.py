@@ -5,21 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from treadle.engine.data.files import load
+    from treadle.engine.journal.store import Store
     from treadle.engine.results import Result
     from treadle.engine.runtime import Runtime
     from treadle.engine.settings import Limits
     from treadle.engine.tools.functions import tool
-    from treadle.grammars.errors import BackendError, TreadleError, UsageError
+    from treadle.grammars.errors import BackendError, StoreError, TreadleError, UsageError
     from treadle.grammars.instructions import Program
 
-__all__ = ["BackendError", "Limits", "Program", "Result", "Runtime", "TreadleError", "UsageError", "load", "tool"]
+__all__ = [
+    "BackendError",
+    "Limits",
+    "Program",
+    "Result",
+    "Runtime",
+    "Store",
+    "StoreError",
+    "TreadleError",
+    "UsageError",
+    "load",
+    "tool",
+]
 
 _HOMES = {
-    **dict.fromkeys(("BackendError", "TreadleError", "UsageError"), "grammars.errors"),
+    **dict.fromkeys(("BackendError", "StoreError", "TreadleError", "UsageError"), "grammars.errors"),
     "Limits": "engine.settings",
     "Program": "grammars.instructions",
     "Result": "engine.results",
     "Runtime": "engine.runtime",
+    "Store": "engine.journal.store",
     "load": "engine.data.files",
     "tool": "engine.tools.functions",
 }

@@ -16,8 +16,9 @@ from lib.step_tasks import TASKS
 from treadle.engine import events
 from treadle.engine.backends.start import start_backend
 from treadle.engine.decoder import Decoder, Sampling
+from treadle.engine.paths import WRITING
 from treadle.engine.results import RunRequest
-from treadle.engine.session import Session
+from treadle.engine.session import Caller, Session
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.tools.grants import Grants
 from treadle.grammars.signatures import Signature
@@ -27,6 +28,8 @@ from treadle.grammars.types import ValueType
 
 ALONE = 16
 """How many of the runs are replayed at loads below 32."""
+HELD = ("write", "assert")
+"""Instructions that models seldom choose."""
 
 
 @dataclass
@@ -59,13 +62,11 @@ class Bench:
         began, first = time.perf_counter(), len(sent)
         await self.session.run(
             RunRequest(task=task["task"], inputs=inputs),
-            lambda event: seen.append((event, time.perf_counter(), len(sent))),
-            asyncio.get_running_loop,
-            grants,
+            Caller(lambda event: seen.append((event, time.perf_counter(), len(sent))), tools=grants),
         )
         steps, variables = [], dict(inputs)
         history: list[list[int]] = []
-        for event, now, count in (entry for entry in seen if entry[0].path.isdigit()):
+        for event, now, count in (entry for entry in seen if entry[0].path.removesuffix(WRITING).isdigit()):
             if isinstance(event, events.Decoded) and not event.discarded and event.output.text.startswith('{"op"'):
                 steps.append(Step(kind_of(event.output.text), [*event.prompt], event.template, dict(variables), tools))
                 for entry in sent[first:count] if alone else ():
@@ -88,9 +89,7 @@ class Bench:
             text = (await decoder.decode(step.prompt, step.template, Sampling())).text
             passes, uncached = sum(s.passes for s in own.sent), sum(len(s.request.prompt) - s.cached for s in own.sent)
         else:
-            schema = stock.step_schema(
-                step.variables, step.tools, method == "stock", "assert" * (step.kind == "assert")
-            )
+            schema = stock.step_schema(step.variables, step.tools, method == "stock", step.kind * (step.kind in HELD))
             tokens, cached = await stock.generate(self.engine, step.prompt, schema)
             text, passes, uncached = self.decoder.vocabulary.decode(tokens[:-1]), len(tokens), len(step.prompt) - cached
         return {
@@ -119,12 +118,12 @@ class Bench:
         return {"seconds": time.perf_counter() - began, "steps": [step for run in done for step in run]}
 
 
-def with_assert(run: list[Step]) -> list[Step]:
-    """Models seldom choose an assert, so here one stands in for the last step, with both methods held to it."""
+def ending_in(op: str, run: list[Step]) -> list[Step]:
+    """Here `op` stands in for the last step, with both methods held to it."""
     last = run[-1]
-    without = {"read", "write", "call", "loop", "return"}
+    without = {"read", "call", "loop", "return", *HELD} - {op}
     template = step_template(Scope(last.variables, ValueType.of(None), without=without))
-    return [*run[:-1], Step("assert", last.prompt, template, last.variables, last.tools)] if last.variables else run
+    return [*run[:-1], Step(op, last.prompt, template, last.variables, last.tools)] if last.variables else run
 
 
 async def measure(options: argparse.Namespace, saved: common.Saved) -> None:
@@ -135,7 +134,7 @@ async def measure(options: argparse.Namespace, saved: common.Saved) -> None:
         common.say("recording real runs")
         runs = [await bench.record(task, alone=True) for task in TASKS[:ALONE]]
         runs += await asyncio.gather(*(bench.record(task, alone=False) for task in TASKS[ALONE:]))
-        runs = [with_assert(run) if n % ALONE == 1 else run for n, run in enumerate(runs) if run]
+        runs = [ending_in(HELD[n % ALONE], run) if n % ALONE < len(HELD) else run for n, run in enumerate(runs) if run]
         own = {"overhead_ms": 1000 * statistics.median(bench.overheads), "most_tokens_missed": max(bench.missed)}
         saved.put("own", {**own, "block": engine.profile.block})
         for load in options.loads:

@@ -34,17 +34,23 @@ def step_schema(variables: Mapping[str, Any], tools: Sequence[Signature], named:
     given = {"type": "array", "items": {"enum": names}} if names else None
     returns = {"anyOf": [{"enum": ["text", "integer", "number", "boolean", "list"]}, {"type": "array", "items": _TEXT}]}
     leaf = {"op": "call", "task": _TEXT, "with_": given, "steps": {"const": True}, "returns": returns}
-    forms = [record(op="write", expr=_TEXT, into=into("value")), record(["steps"], **leaf, into=into("answer"))]
+    forms = [record(op="write", expr=_TEXT, into=into("value")), record(["task", "steps"], **leaf, into=into("answer"))]
     forms += [record(op="call", name=tool.name, args=arguments(tool, names), into=into(tool.name)) for tool in tools]
-    forms += [record(op="return", expr=_TEXT), record(op="return", value={"type": ["string", "number", "boolean"]})]
+    forms += [
+        record(op="return", expr=_TEXT),
+        record(
+            ["why"], op="return", why=not names and not tools and _TEXT, value={"type": ["string", "number", "boolean"]}
+        ),
+    ]
     forms.append(record(op="assert", expr=_TEXT, message=_TEXT))
     if large := [name for name, value in variables.items() if value and isinstance(value, str | list | dict)]:
         bodies = [record(["with", "steps"], **leaf)]
+        bodies.append(record(["with"], op="call", steps={"const": True}, task=_TEXT, with_=given, returns=returns))
         bodies += [record(op="call", name=tool.name, args=arguments(tool, [*names, "item"])) for tool in tools]
         loop = record(
             ["field"], op="loop", over={"enum": large}, field=_TEXT, do={"anyOf": bodies}, into=into("results")
         )
-        forms += [loop, record(op="read", from_={"enum": large}, find=_TEXT, into=into("passages"))]
+        forms += [loop, record(["find"], op="read", from_={"enum": large}, find=_TEXT, into=into("passages"))]
     return {"anyOf": [form for form in forms if only in ("", form["properties"]["op"]["const"])]}
 
 

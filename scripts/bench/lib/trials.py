@@ -11,8 +11,9 @@ from lib.public_tasks import CODE_TOOL
 from lib.task import Task, Trial
 from treadle.engine import events
 from treadle.engine.backends.protocol import Backend
+from treadle.engine.paths import WRITING
 from treadle.engine.results import RunRequest
-from treadle.engine.session import Session
+from treadle.engine.session import Caller, Session
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.tools.grants import Grants
 
@@ -23,11 +24,11 @@ async def _treadle(session: Session, trial: Trial) -> Record:
     task, seen = trial.task, list[events.Event]()
     request = RunRequest(task=task.text, inputs=task.inputs, returns=task.returns)
     grants = Grants([*trial.tools, *[CODE_TOOL] * task.code])
-    result = await session.run(request, seen.append, asyncio.get_running_loop, grants)
+    result = await session.run(request, Caller(seen.append, tools=grants))
     outputs = [event for event in seen if isinstance(event, events.Decoded)]
     usage, vocabulary = result.usage, session.engine().result().vocabulary
     calls = (e for e in seen if isinstance(e, events.StepStarted) and e.instruction.op == "call")
-    ends = {event.path: event for event in seen if isinstance(event, events.StepFinished)}
+    ends = {event.path + WRITING: event for event in seen if isinstance(event, events.StepFinished)}
     return {
         "answer": result.answer,
         "error": result.error,

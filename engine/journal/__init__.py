@@ -1,0 +1,1 @@
+"""Runs as events in one SQLite file, and what is read back from them."""

@@ -1,0 +1,154 @@
+"""The SQLite file: its format, who may read it, and which processes are still using it."""
+
+import fcntl
+import os
+import sqlite3
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from treadle.grammars.errors import StoreError, UsageError
+
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"Trdl")
+_BUSY_SECONDS = 30
+_TABLES = (
+    """CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, scope TEXT NOT NULL,
+       title TEXT NOT NULL, created REAL NOT NULL, status TEXT NOT NULL, owner TEXT)""",
+    "CREATE INDEX runs_by_scope ON runs (scope, key)",
+    """CREATE TABLE events (run INTEGER, number INTEGER, at REAL NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
+       data BLOB NOT NULL, PRIMARY KEY (run, number)) WITHOUT ROWID""",
+    "CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE uses (run INTEGER, hash TEXT, PRIMARY KEY (run, hash)) WITHOUT ROWID",
+)
+
+
+class Database:
+    """Each thread gets a connection of its own, so that a long read holds up no run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._local = threading.local()
+        self._connections: list[sqlite3.Connection] = []
+        self._owner: tuple[Path, int] | None = None
+        self._lock = threading.Lock()
+
+    def damaged(self, cause: object) -> StoreError:
+        return StoreError(f"the store {self.path} is damaged, or is not a store ({cause}); choose another with --store")
+
+    def _translated(self, error: sqlite3.Error | OSError) -> StoreError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")) or name == "SQLITE_ERROR":
+            return self.damaged(error)
+        advice = "is the disk full? " * name.startswith("SQLITE_IOERR") + "what it already holds is kept"
+        return StoreError(f"the store {self.path} cannot be used: {error}; {advice}")
+
+    @contextmanager
+    def transaction(self, write: bool = False, sync: bool = False) -> Iterator[sqlite3.Connection]:
+        """A commit survives the end of the process, and with `sync` a power cut too. Raises StoreError."""
+        try:
+            connection: sqlite3.Connection = getattr(self._local, "connection", None) or self._connect()
+            if sync != getattr(self._local, "sync", False):
+                connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                self._local.sync = sync
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            with connection:
+                yield connection
+        except (sqlite3.Error, OSError) as error:
+            raise self._translated(error) from None
+
+    def _connect(self) -> sqlite3.Connection:
+        with self._lock:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+            connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connections.append(connection)
+            if not self._is_made(connection):
+                self._make(connection)
+        connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        self._local.connection = connection
+        return connection
+
+    def _is_made(self, connection: sqlite3.Connection) -> bool:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION:
+            raise UsageError(f"{self.path} is another program's database; choose another file with --store")
+        if version > FORMAT:
+            raise UsageError(f"the store {self.path} has format {version}, and this Treadle reads {FORMAT}: upgrade it")
+        return bool(tables)
+
+    def _make(self, connection: sqlite3.Connection) -> None:
+        # SQLite does not wait for its lock when the journal mode changes, so processes take turns by the folder.
+        with self._held(self._owners, fcntl.LOCK_EX):
+            if not self._is_made(connection):
+                self.path.chmod(0o600)
+                marks = (f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}")
+                modes = ("PRAGMA auto_vacuum = INCREMENTAL", "PRAGMA journal_mode = WAL")
+                connection.executescript(";".join((*modes, "BEGIN", *marks, *_TABLES, "COMMIT")))
+
+    def scrub(self) -> None:
+        """Gives back the space of what was deleted, and empties the write-ahead log, which may hold copies of it."""
+        try:
+            self._local.connection.executescript("PRAGMA incremental_vacuum")
+            busy = self._local.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        except sqlite3.Error as error:
+            raise self._translated(error) from None
+        if busy:
+            raise StoreError(
+                f"deleted, but a process that is reading {self.path} keeps copies in its log until it ends"
+            )
+
+    @property
+    def _owners(self) -> Path:
+        real = self.path.resolve()
+        (folder := real.with_name(f"{real.name}-owners")).mkdir(mode=0o700, exist_ok=True)
+        return folder
+
+    @staticmethod
+    @contextmanager
+    def _held(path: Path, mode: int) -> Iterator[None]:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, mode)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def owner(self) -> str:
+        """The name of a file that stays locked until this is closed or its process ends, however it ends."""
+        with self._lock:
+            if not self._owner:
+                path = self._owners / uuid.uuid4().hex
+                fcntl.flock(descriptor := os.open(path, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
+                self._owner = (path, descriptor)
+            return self._owner[0].name
+
+    @property
+    def own_name(self) -> str | None:
+        return self._owner[0].name if self._owner else None
+
+    def is_alive(self, owner: str | None) -> bool:
+        if owner:
+            path = self._owners / Path(owner).name
+            try:
+                with self._held(path, fcntl.LOCK_SH | fcntl.LOCK_NB):
+                    path.unlink()
+            except FileNotFoundError:
+                pass
+            except BlockingIOError:
+                return True
+        return False
+
+    def close(self) -> None:
+        self._local = threading.local()
+        while self._connections:
+            self._connections.pop().close()
+        if self._owner:
+            self._owner[0].unlink(missing_ok=True)
+            os.close(self._owner[1])
+            self._owner = None

@@ -1,0 +1,84 @@
+"""A stored run, read back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from treadle.engine import events
+from treadle.engine.journal.setup import Setup
+from treadle.engine.results import Result, RunRequest, Status, Usage
+from treadle.grammars.types import ValueType
+
+E = TypeVar("E", bound=events.Event)
+INTERRUPTED = "the run was interrupted"
+
+
+class Stored(NamedTuple):
+    number: int
+    at: float
+    """Seconds that the run had been working for."""
+    event: events.Event
+
+
+@dataclass
+class History:
+    name: str
+    everything: list[Stored]
+    live: bool = False
+    """A process is working on it."""
+
+    @cached_property
+    def standing(self) -> list[Stored]:
+        """Without the events that were undone."""
+        undone = {n for _, _, event in self.everything if isinstance(event, events.Undone) for n in event.numbers}
+        return [stored for stored in self.everything if stored.number not in undone]
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[type, str], Any]:
+        return {(type(event), event.path): event for _, _, event in self.standing}
+
+    def get(self, kind: type[E], path: str = "") -> E | None:
+        """The latest event of this type at this path."""
+        return self._by_place.get((kind, path))
+
+    @property
+    def start(self) -> events.RunStarted:
+        start: events.RunStarted = self._by_place[events.RunStarted, ""]
+        return start
+
+    @property
+    def request(self) -> RunRequest:
+        return self.start.request.model_copy(update={"id": self.start.id, "returns": self.start.returns})
+
+    @property
+    def setup(self) -> Setup:
+        """What it last ran with."""
+        setup = (self.get(events.RunResumed) or self.start).setup
+        assert setup
+        return setup
+
+    @property
+    def seconds(self) -> float:
+        return max((stored.at for stored in self.everything), default=0.0)
+
+    @property
+    def result(self) -> Result:
+        """How it ended, or how far it has come."""
+        if isinstance(last := self.everything[-1].event, events.RunFinished):
+            return last.result
+        outputs = [event for _, _, event in self.everything if isinstance(event, events.Decoded)]
+        counted = sum(isinstance(event, events.StepStarted) and bool(event.counted) for _, _, event in self.standing)
+        usage = Usage(
+            **{name: sum(getattr(e.output.cost, name) for e in outputs) for name in Usage.TOKENS},
+            instructions=counted,
+            discarded_outputs=sum(bool(e.discarded) for e in outputs),
+            seconds=round(self.seconds, 4),
+        )
+        status: Status = "running" if self.live else "cancelled"
+        return Result(id=self.start.id, status=status, error=None if self.live else INTERRUPTED, usage=usage)
+
+    def completed(self, returns: Any = None) -> Result:
+        """Its result, able to parse its answer as `returns` and to export itself."""
+        result = self.result
+        result._returns, result._history = ValueType.of(returns), [event for _, _, event in self.standing]
+        return result

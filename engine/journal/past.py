@@ -1,0 +1,90 @@
+"""What a run has already done. The interpreter starts again from the top and looks each thing up by its path."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from treadle.engine import events
+from treadle.engine.interpreter.ledger import Entry
+from treadle.engine.interpreter.previews import describe
+from treadle.engine.journal.history import History
+from treadle.grammars import jsontext
+from treadle.grammars.errors import Paused, TreadleError
+from treadle.grammars.instructions import Closed
+
+E = TypeVar("E", bound=events.Event)
+_COMPARED: dict[type, tuple[str, ...]] = {
+    events.FrameOpened: ("variables",),
+    events.StepStarted: ("instruction",),
+    events.Approved: ("name", "arguments"),
+    events.ToolStarted: ("name", "arguments"),
+    events.LoopStarted: ("items", "lengths"),
+    events.StepFinished: ("error", "changed"),
+    events.ItemFinished: ("value",),
+    events.FrameClosed: ("error", "value"),
+}
+
+
+class Difference(TreadleError):
+    """Executing the run again gives something other than what was recorded."""
+
+    def __init__(self, path: str, what: str, recorded: Any, now: Any) -> None:
+        recorded, now = (side.as_json() if isinstance(side, Closed) else side for side in (recorded, now))
+        recorded, now, where = _narrowed(recorded, now)
+        shown = f"was {describe(recorded, 400)} and is now {describe(now, 400)}"
+        super().__init__(f"{f'step {path}' if path else 'the run'} differs from its record: {what}{where} {shown}")
+        self.path = path
+
+
+def _narrowed(recorded: Any, now: Any, where: str = "") -> tuple[Any, Any, str]:
+    """The first parts in which two values differ."""
+    if isinstance(recorded, dict) and isinstance(now, dict) and recorded.keys() == now.keys():
+        keys: Iterable[Any] = recorded
+    elif isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
+        keys = range(len(now))
+    else:
+        return recorded, now, where
+    key = next((key for key in keys if recorded[key] != now[key]), None)
+    return (recorded, now, where) if key is None else _narrowed(recorded[key], now[key], f"{where}[{key!r}]")
+
+
+class Unrecorded(Paused):
+    """A replay has come to something that the record does not hold."""
+
+
+class Past:
+    def __init__(self, history: History, replaying: bool = False) -> None:
+        self.history = history
+        self.get = history.get
+        self.replaying = replaying
+        self._calls: dict[str, tuple[int, events.ToolStarted, events.ToolFinished]] = {}
+        started: dict[str, events.ToolStarted] = {}
+        for number, _, event in history.everything:
+            if isinstance(event, events.ToolStarted):
+                started[event.path] = event
+            elif isinstance(event, events.ToolFinished) and event.path in started:
+                self._calls[event.path] = (number, started[event.path], event)
+
+    def holds(self, event: events.Event) -> bool:
+        """Whether the record has this event already. Raises Difference if it has another in its place."""
+        if not (recorded := self.get(type(event), event.path)):
+            return False
+        for name in _COMPARED.get(type(event), ()):
+            then, now = getattr(recorded, name), getattr(event, name)
+            if (then is None) != (now is None) if name == "error" else then != now and (then or now):
+                raise Difference(event.path, name, then, now)
+        return True
+
+    def need(self, path: str, what: str) -> None:
+        """Called before any new work."""
+        if self.replaying:
+            raise Unrecorded(f"step {path} needs {what} that the record does not hold")
+
+    def entry(self, path: str) -> Entry:
+        _, started, finished = self._calls[path]
+        key = (started.name, jsontext.fingerprint(started.arguments))
+        return Entry(path, key, started.repeatable, finished.value, finished.error)
+
+    def spares(self) -> list[Entry]:
+        """Finished calls of steps that were undone. Their effects were not, so the same call must not run again."""
+        standing = {stored.number for stored in self.history.standing} if self._calls else set()
+        return [self.entry(path) for path, (n, _, end) in self._calls.items() if n not in standing and not end.error]

@@ -1,0 +1,67 @@
+"""Writes one run's events while this process owns the run."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+
+from treadle.engine import events
+from treadle.engine.journal.codec import KINDS, Packer
+from treadle.engine.journal.database import Database
+from treadle.grammars.errors import StoreError
+
+_AT_ONCE = (events.Decoded, events.ToolStarted, events.ToolFinished, events.RunFinished)
+_LATEST_SECONDS = 0.1
+_MOST_WAITING = 2000
+
+
+class Recorder:
+    """What cost a model or a tool call is committed at once. The rest can be worked out again, and waits for it."""
+
+    def __init__(
+        self, database: Database, name: str, key: int | Callable[[sqlite3.Connection], int], number: int = 0
+    ) -> None:
+        """A new run's `key` is a function that makes its row, in the same transaction as its first events."""
+        self._database = database
+        self.name = name
+        self._key = key
+        self._number = number
+        self._packer = Packer()
+        self._rows: list[tuple[int, float, str, str, bytes]] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def hold(self, event: events.Event, at: float) -> None:
+        self._rows.append((self._number, round(at, 5), type(event).__name__, event.path, self._packer.event(event)))
+        self._number += 1
+
+    def add(self, event: events.Event, at: float) -> None:
+        if type(event).__name__ not in KINDS:
+            return
+        self.hold(event, at)
+        if isinstance(event, events.RunFinished):
+            self.flush(event.result.status)
+        elif isinstance(event, _AT_ONCE) or len(self._rows) >= _MOST_WAITING:
+            self.flush(sync=isinstance(event, events.ToolStarted) and not event.repeatable)
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LATEST_SECONDS, self._flush_if_possible)
+
+    def _flush_if_possible(self) -> None:
+        with suppress(StoreError):  # the rows stay, and the next commit that the run waits for reports it
+            self.flush()
+
+    def flush(self, status: str | None = None, sync: bool = False) -> None:
+        """With a `status`, the run has ended and is given up. Raises StoreError, having written nothing."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        with self._database.transaction(write=True, sync=sync) as connection:
+            key = self._key if isinstance(self._key, int) else self._key(connection)
+            if blobs := self._packer.blobs:
+                connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+                connection.executemany("INSERT OR IGNORE INTO uses VALUES (?, ?)", [(key, name) for name in blobs])
+            connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(key, *row) for row in self._rows])
+            if status:
+                connection.execute("UPDATE runs SET status = ?, owner = NULL WHERE key = ?", (status, key))
+        self._key = key
+        self._rows.clear()
+        blobs.clear()

@@ -1,0 +1,96 @@
+"""The options of Runtime's methods, and the requests that they stand for."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from pydantic import ValidationError
+
+from treadle.engine.continuing import Amendments, Decision
+from treadle.engine.events import Listener
+from treadle.engine.results import RunRequest
+from treadle.engine.settings import Limits
+from treadle.engine.tools.grants import ProgramSpec, ToolSpec, load_program
+from treadle.grammars import jsontext
+from treadle.grammars.errors import UsageError, one_line
+
+
+class _Options(TypedDict, total=False):
+    returns: Any
+    """The answer's type: a Python type, a pydantic model, a JSON Schema, a list of labels or a type's name."""
+    on_event: Listener | None
+    """Called with each event, on the runtime's thread. It must not block."""
+
+
+class ResumeOptions(_Options, total=False):
+    tools: Iterable[ToolSpec] | None
+    """Tools for this run alone, beside the runtime's."""
+    limits: Limits | Mapping[str, Any] | None
+
+
+class ReplayOptions(_Options, total=False):
+    program: ProgramSpec | None
+    """Written instructions, or their file."""
+
+
+class RunOptions(ResumeOptions, ReplayOptions, total=False):
+    inputs: Mapping[str, Any] | None
+    """Values that the run gets as variables. They stay outside the prompt."""
+    labels: Mapping[str, Any] | None
+    """Label sets by name, with descriptions and examples, for leaves to use."""
+    id: str | None
+    store: bool
+    """False keeps this run out of the store."""
+
+
+class ApproveOptions(ResumeOptions, total=False):
+    at: str | None
+    """The one call to decide on. Without it, all that wait."""
+    refuse: bool | str
+    """True or a reason, to make the calls fail instead."""
+    result: Any
+    """What an interrupted call gave, if it did take effect."""
+
+
+class ForkOptions(ResumeOptions, ReplayOptions, total=False):
+    set: Mapping[str, Any] | None
+    """New values for variables, from that step on."""
+    id: str | None
+
+
+_OF_THE_CALLER = ("tools", "on_event", "store")
+
+
+def _plain(what: str, value: Any) -> Any:
+    try:
+        return jsontext.plain(value)
+    except ValueError as error:
+        raise UsageError(f"{what} is not JSON data: {one_line(error)}") from None
+
+
+def request(task: str | None, options: Mapping[str, Any]) -> RunRequest:
+    fields = {key: value for key, value in options.items() if value is not None and key not in _OF_THE_CALLER}
+    if "program" in fields:
+        fields["program"] = load_program(fields["program"])
+    inputs = {name: _plain(f"the input {name}", value) for name, value in fields.get("inputs", {}).items()}
+    try:
+        return RunRequest.model_validate({**fields, "task": task, "inputs": inputs})
+    except ValidationError as error:
+        raise UsageError(one_line(error)) from None
+
+
+def amendments(options: Mapping[str, Any]) -> Amendments:
+    if unknown := options.keys() - ApproveOptions.__optional_keys__ - ForkOptions.__optional_keys__:
+        raise UsageError(f"there is no option named {min(unknown)}")
+    program = load_program(spec) if (spec := options.get("program")) else None
+    variables = {name: _plain(f"the value for {name}", value) for name, value in (options.get("set") or {}).items()}
+    return Amendments(options.get("limits"), options.get("returns"), program, variables)
+
+
+def decision(options: Mapping[str, Any]) -> Decision:
+    refuse = options.get("refuse", False)
+    refusal = refuse if isinstance(refuse, str) else "" if refuse else None
+    if refusal is not None and "result" in options:
+        raise UsageError("a call cannot both be refused and have a result")
+    return Decision(
+        options.get("at"), refusal, (_plain("the result", options["result"]),) if "result" in options else ()
+    )

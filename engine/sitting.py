@@ -1,0 +1,159 @@
+"""One go at a run, new or taken up again: from its checks to its result."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from treadle.engine import events
+from treadle.engine.data.passages import Corpus
+from treadle.engine.interpreter import export, improvising, programs
+from treadle.engine.interpreter.check import Checker
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter.values import Value
+from treadle.engine.journal.history import INTERRUPTED
+from treadle.engine.journal.past import Past
+from treadle.engine.journal.recorder import Recorder
+from treadle.engine.results import Result, RunRequest, Status, Usage
+from treadle.engine.settings import Limits
+from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.grants import Grants, Routine
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StoreError, TreadleError, UsageError, past_limit
+from treadle.grammars.types import ValueType
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request that has been checked, with what it may use."""
+
+    id: str
+    request: RunRequest
+    returns: ValueType
+    inputs: Mapping[str, Any]
+    limits: Limits
+    callables: Mapping[str, Tool | Routine]
+    written: int
+    """The instructions in its program."""
+
+    @classmethod
+    def of(
+        cls, name: str, request: RunRequest, limits: Limits, grants: Grants, callables: Mapping[str, Tool | Routine]
+    ) -> "Job":
+        """Raises UsageError for a request that is wrong in itself."""
+        program, inputs = request.program, dict(request.inputs)
+        try:
+            returns = ValueType.of(program.returns if program and request.returns is None else request.returns)
+        except ValueError as error:
+            raise UsageError(f"bad `returns`: {error}") from None
+        if shared := inputs.keys() & grants.folders:
+            raise UsageError(f"an input and a granted folder are both named {min(shared)}")
+        if not program:
+            return cls(name, request, returns, inputs, limits, callables, 0)
+        for key, spec in program.parameters.items():
+            if key not in inputs:
+                raise UsageError(f"the program needs the input {key}")
+            try:
+                inputs[key] = ValueType.of(spec).check(inputs[key])
+            except ValueError as error:
+                raise UsageError(f"the input {key} does not fit the program: {error}") from None
+        callables = {**callables, program.name: Routine(program)} if program.name else callables
+        written = Checker("the program", callables, grants.folders).check(program.instructions, inputs)
+        return cls(name, request, returns, inputs, limits, callables, written)
+
+
+class Sitting:
+    def __init__(
+        self,
+        job: Job,
+        make_run: Callable[..., Run],
+        past: Past,
+        recorder: Recorder | None,
+        listener: events.Listener | None,
+    ) -> None:
+        self._job, self._recorder, self._listener = job, recorder, listener
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock() - (0 if past.replaying else past.history.seconds)
+        self._exported = [event for _, _, event in past.history.standing if export.wanted(event)]
+        self.changes: list[str] = []
+        self.problem: TreadleError | None = None
+        deadline = asyncio.timeout_at(self._began + job.limits.seconds)
+        shared = {"limits": job.limits, "callables": job.callables, "labels": job.request.labels}
+        self._run = make_run(**shared, past=past, listener=self.note, deadline=deadline)
+
+    @property
+    def _seconds(self) -> float:
+        return self._clock() - self._began - self._run.waited
+
+    def note(self, event: events.Event, known: bool = False) -> None:
+        if not known:
+            if self._recorder:
+                self._recorder.add(event, self._seconds)
+            if export.wanted(event):
+                self._exported.append(event)
+            if isinstance(event, events.ModelUsed):
+                self._compare(event)
+        if self._listener:
+            self._listener(event)
+
+    def _compare(self, now: events.ModelUsed) -> None:
+        if (then := self._run.past.get(events.ModelUsed)) and then.model != now.model:
+            self.changes.append(f"the model was {then.model} and is now {now.model}")
+
+    async def finish(self) -> Result:
+        try:
+            async with self._run.deadline:
+                value = await self._perform()
+        except UsageError as error:  # such as a model that does not load
+            self._end(Value(None), "failed", str(error))
+            raise
+        except TreadleError as error:
+            self.problem = error
+            return self._end(Value(None), error.status, str(error))
+        except TimeoutError:
+            return self._end(Value(None), "limit", past_limit("seconds", self._job.limits.seconds))
+        except asyncio.CancelledError:
+            self._end(Value(None), "cancelled", INTERRUPTED)
+            raise
+        return self._end(value, "done", None)
+
+    def _perform(self) -> Awaitable[Value]:
+        job, run, program = self._job, self._run, self._job.request.program
+        for name, data in job.inputs.items():
+            if jsontext.size(data) > run.limits.value_bytes:
+                run.budget.refuse("value_bytes", f"the input {name}")
+        if job.written > run.limits.instructions:
+            run.budget.refuse("instructions", f"the program has {job.written} instructions")
+        inputs = {name: Value(data, Corpus(name, data)) for name, data in job.inputs.items()}
+        frame = Frame(run, inputs, job.returns, stack=(job.request.title,), by_model=program is None)
+        if program:
+            return programs.framed(frame, lambda: programs.follow(frame, program.instructions))
+        return programs.framed(frame, lambda: improvising.improvise(frame, job.request.title))
+
+    def _end(self, value: Value, status: Status, error: str | None) -> Result:
+        budget = self._run.budget
+        spent = {"instructions": budget.instructions, "discarded_outputs": budget.discarded, **asdict(budget.cost)}
+        result = Result(
+            id=self._job.id,
+            status=status,
+            answer=value.data,
+            error=error,
+            skipped=[entry for loop in value.loops for entry in loop.skipped],
+            usage=Usage(**spent, seconds=round(self._seconds, 4)),
+            not_found=value.missed,
+            probability=value.probability,
+            sources=list(value.sources) if not value.missed else [],
+            loops=list(value.loops),
+            pending=self._run.pending if status == "paused" else [],
+            changes=self.changes,
+        )
+        try:
+            if self._recorder:
+                self._recorder.add(events.RunFinished("", result), self._seconds)
+        except StoreError as problem:
+            result = result.model_copy(update={"status": "failed", "error": str(problem)})
+        result._returns, result._history = self._job.returns, self._exported
+        if self._listener:
+            self._listener(events.RunFinished("", result))
+        return result

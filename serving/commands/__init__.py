@@ -1,0 +1,1 @@
+"""The commands. Each imports the runtime only once it has work for it."""

@@ -1,0 +1,67 @@
+"""The words for a node of the call tree, which the text and the page share."""
+
+from collections.abc import Iterator
+
+from treadle.engine import events
+from treadle.engine.interpreter.previews import describe
+from treadle.engine.journal.tree import Node
+from treadle.grammars import jsontext
+from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Return, Write
+
+_SHORT = 80
+
+
+def action(instruction: Instruction) -> str:
+    match instruction:
+        case Read(source=source, find=find):
+            return f"read {source}" + (f" for {describe(find if isinstance(find, str) else find.var)}" if find else "")
+        case Write(expr=expr) | Assert(expr=expr) | Return(expr=str(expr)):
+            return f"{instruction.op} {expr}"
+        case Call(name=str(name)):
+            names = instruction.references
+            given = (f"{key}={names.get(key) or describe(value, 40)}" for key, value in instruction.args.items())
+            return f"call {name}({', '.join(given)})"
+        case Call(task=task):
+            return f"{'sub-task' if instruction.steps or instruction.do else 'ask'} {describe(task)}"
+        case Loop(over=over, field=field):
+            return f"loop over {over}" + (f"[{field!r}]" if field else "")
+        case Return(error=error, value=value):
+            return "give up" if error else f"return {describe(value, _SHORT)}"
+
+
+def heading(node: Node) -> str:
+    if node.instruction:
+        return action(node.instruction)
+    return "(no instruction written)" if node.item is None else f"item {node.item}"
+
+
+def outcome(node: Node) -> str:
+    if node.error:
+        return f"error: {node.error}"
+    if skipped := next((event.skipped for event in node.of(events.ItemFinished)), None):
+        return f"skipped: {skipped}"
+    if node.result:
+        return describe(node.result[0], _SHORT)
+    return (
+        ", ".join(f"{name} = {describe(value, _SHORT)}" for name, value in node.changed.items())
+        if node.finished
+        else "unfinished"
+    )
+
+
+def remarks(node: Node, room: int) -> Iterator[str]:
+    """What happened within a node, apart from its model outputs."""
+    for event in node.own:
+        match event:
+            case events.VariablesSet():
+                yield from (f"a fork set {name} = {describe(value, room)}" for name, value in event.variables.items())
+            case events.Approved():
+                yield f"{event.name} was approved"
+            case events.ToolStarted():
+                yield f"{event.name} was called with {describe(dict(event.arguments), room)}"
+            case events.ToolFinished():
+                yield event.error or f"{event.name} gave {describe(event.value, room)}"
+            case events.Retried():
+                yield f"retry {event.path}: {event.reason}"
+            case events.ItemFinished(probability=float(probability)):
+                yield f"probability {jsontext.dump(round(probability, 4))}"
