@@ -8,6 +8,7 @@ from typing import Any
 from treadle.engine import events
 from treadle.engine.backends.absent import AbsentBackend
 from treadle.engine.decoder import Decoder
+from treadle.engine.job import Job
 from treadle.engine.journal import rewinding
 from treadle.engine.journal.history import History, Stored
 from treadle.engine.journal.past import Difference, Past, Unrecorded
@@ -17,7 +18,6 @@ from treadle.engine.journal.tree import Tree
 from treadle.engine.results import Pending, Replay, Result, RunRequest
 from treadle.engine.session import Caller, Session, new_id
 from treadle.engine.settings import Limits
-from treadle.engine.sitting import Job
 from treadle.engine.tools.grants import Routine
 from treadle.grammars.errors import Conflict, UsageError
 from treadle.grammars.instructions import Program
@@ -60,6 +60,8 @@ async def _job(session: Session, name: str, history: History, amendments: Amendm
     setup, extra = history.setup, caller.tools.callables if caller.tools else {}
     if missing := (setup.tools.keys() | setup.routines.keys()) - session.grants.callables.keys() - extra.keys():
         raise UsageError(f"the run {history.name} had {', '.join(sorted(missing))}: grant the same tools and routines")
+    if setup.check and not caller.check:
+        raise UsageError(f"the run {history.name} had the check {setup.check}: give it again")
     limits = Limits(**setup.limits).changed(session.limits.as_json()).changed(amendments.limits)
     return session.job(name, amendments.applied(history.request), limits, caller)
 
@@ -120,13 +122,13 @@ async def fork(
 ) -> Result:
     store = store_of(session)
     origin = store.history(scoped(caller.scope, run_id))
-    if not (node := Tree(origin)[step]).instruction:
+    if not (node := Tree(origin)[step]).stack:
         raise UsageError(f"{step} is not an instruction; a loop's item starts with the step {step}/0")
     kept = rewinding.before(origin, step)
     if unknown := amendments.variables.keys() - (known := node.before):
         raise UsageError(f"there is no variable {min(unknown)} at step {step}; there are: {', '.join(known) or 'none'}")
     job = await _job(session, name or new_id(), origin, amendments, caller)
-    start = events.RunStarted("", job.id, job.request, job.returns.schema, origin.setup)
+    start = job.start(origin.setup)
     kept = [Stored(n, at, event) for n, (_, at, event) in enumerate([Stored(0, 0.0, start), *kept])]
     earlier = origin.get(events.VariablesSet, step)
     changed = events.VariablesSet(step, {**(earlier.variables if earlier else {}), **amendments.variables})
@@ -146,9 +148,9 @@ async def replay(session: Session, run_id: str, amendments: Amendments, caller: 
     steps, unknown = [], []
 
     def listen(event: events.Event) -> None:
-        if isinstance(event, events.StepStarted):
+        if isinstance(event, events.StepStarted | events.RoundStarted):
             steps.append(event.path)
-            if not history.get(events.StepStarted, event.path):
+            if not history.get(type(event), event.path):
                 unknown.append(event.path)
         if caller.listener:
             caller.listener(event)
@@ -161,7 +163,7 @@ async def replay(session: Session, run_id: str, amendments: Amendments, caller: 
     settings = session.settings.model_copy(update={"thinking": setup.settings["thinking"]})
     engine = cache(lambda: session.spawn(start()))
     past = Past(history, replaying=True)
-    sitting = session.sitting(job, replace(caller, listener=listen), past, engine=engine, settings=settings)
+    sitting = session.sitting(job, replace(caller, listener=listen, check=None), past, engine=engine, settings=settings)
     result, problem = await sitting.finish(), sitting.problem
     found: tuple[str, str] | None = None
     if isinstance(problem, Difference):

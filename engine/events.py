@@ -32,6 +32,8 @@ class RunStarted(Event):
     returns: Mapping[str, Any]
     setup: Setup | None
     """None for a run that is not stored."""
+    fields: Mapping[str, Any] | None = None
+    """The schemas of a chain's further fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +169,29 @@ class ItemFinished(Event):
     """The tool calls that it made, by path."""
     nested: bool = False
     """It holds loops of its own, so this event alone cannot restore it."""
+
+
+@dataclass(frozen=True, slots=True)
+class RoundStarted(Event):
+    state: Mapping[str, Any]
+    stack: Sequence[str]
+    counted: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Checked(Event):
+    """The verdict of the user's check on a round."""
+
+    action: Literal["accept", "edit", "reject", "stop"]
+    note: str
+    changes: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RoundFinished(Event):
+    state: Mapping[str, Any]
+    problem: str | None = None
+    """Why the round was rolled back, which left the state as it was."""
 
 
 @dataclass(frozen=True, slots=True)

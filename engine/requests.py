@@ -5,11 +5,12 @@ from typing import Any, TypedDict
 
 from pydantic import ValidationError
 
+from treadle.engine.chain.checks import Rule
 from treadle.engine.continuing import Amendments, Decision
 from treadle.engine.events import Listener
 from treadle.engine.results import RunRequest
 from treadle.engine.settings import Limits
-from treadle.engine.tools.grants import ProgramSpec, ToolSpec, load_program
+from treadle.engine.tools.grants import File, ProgramSpec, ToolSpec, load_program
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -21,10 +22,21 @@ class _Options(TypedDict, total=False):
     """Called with each event, on the runtime's thread. It must not block."""
 
 
-class ResumeOptions(_Options, total=False):
+class _Spending(_Options, total=False):
     tools: Iterable[ToolSpec] | None
     """Tools for this run alone, beside the runtime's."""
     limits: Limits | Mapping[str, Any] | None
+
+
+class _ChainOptions(TypedDict, total=False):
+    rounds: int | None
+    """The same as the limit of that name."""
+    check: Rule | File | None
+    """Judges each round: a function, or a file that defines `check`."""
+
+
+class ResumeOptions(_Spending, _ChainOptions, total=False):
+    pass
 
 
 class ReplayOptions(_Options, total=False):
@@ -32,14 +44,23 @@ class ReplayOptions(_Options, total=False):
     """Written instructions, or their file."""
 
 
-class RunOptions(ResumeOptions, ReplayOptions, total=False):
+class _NewOptions(_Spending, total=False):
     inputs: Mapping[str, Any] | None
     """Values that the run gets as variables. They stay outside the prompt."""
-    labels: Mapping[str, Any] | None
-    """Label sets by name, with descriptions and examples, for leaves to use."""
     id: str | None
     store: bool
     """False keeps this run out of the store."""
+
+
+class RunOptions(_NewOptions, ReplayOptions, total=False):
+    labels: Mapping[str, Any] | None
+    """Label sets by name, with descriptions and examples, for leaves to use."""
+
+
+class ReasonOptions(_NewOptions, _ChainOptions, total=False):
+    fields: Mapping[str, Any] | None
+    """Further fields of the state, each with its type."""
+    temperature: float | None
 
 
 class ApproveOptions(ResumeOptions, total=False):
@@ -57,7 +78,7 @@ class ForkOptions(ResumeOptions, ReplayOptions, total=False):
     id: str | None
 
 
-_OF_THE_CALLER = ("tools", "on_event", "store")
+_OF_THE_CALLER = ("tools", "on_event", "store", "check", "rounds")
 
 
 def _plain(what: str, value: Any) -> Any:
@@ -67,13 +88,21 @@ def _plain(what: str, value: Any) -> Any:
         raise UsageError(f"{what} is not JSON data: {one_line(error)}") from None
 
 
-def request(task: str | None, options: Mapping[str, Any]) -> RunRequest:
+def _limits(options: Mapping[str, Any]) -> dict[str, Any]:
+    given = options.get("limits") or {}
+    rounds = {} if options.get("rounds") is None else {"rounds": options["rounds"]}
+    return {**(given.as_json() if isinstance(given, Limits) else given), **rounds}
+
+
+def request(task: str | None, options: Mapping[str, Any], mode: str = "run") -> RunRequest:
     fields = {key: value for key, value in options.items() if value is not None and key not in _OF_THE_CALLER}
     if "program" in fields:
         fields["program"] = load_program(fields["program"])
     inputs = {name: _plain(f"the input {name}", value) for name, value in fields.get("inputs", {}).items()}
     try:
-        return RunRequest.model_validate({**fields, "task": task, "inputs": inputs})
+        return RunRequest.model_validate(
+            {**fields, "task": task, "inputs": inputs, "mode": mode, "limits": _limits(options)}
+        )
     except ValidationError as error:
         raise UsageError(one_line(error)) from None
 
@@ -83,7 +112,7 @@ def amendments(options: Mapping[str, Any]) -> Amendments:
         raise UsageError(f"there is no option named {min(unknown)}")
     program = load_program(spec) if (spec := options.get("program")) else None
     variables = {name: _plain(f"the value for {name}", value) for name, value in (options.get("set") or {}).items()}
-    return Amendments(options.get("limits"), options.get("returns"), program, variables)
+    return Amendments(_limits(options), options.get("returns"), program, variables)
 
 
 def decision(options: Mapping[str, Any]) -> Decision:

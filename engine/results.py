@@ -1,15 +1,17 @@
 """The shapes that every interface shares: a request for a run, and its result."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
 from treadle.engine.events import Event
+from treadle.grammars.errors import Diagnosis
 from treadle.grammars.instructions import Closed, LabelSet, Name, Program
+from treadle.grammars.reasoning import check_field
 from treadle.grammars.types import ValueType
 
-Status = Literal["queued", "running", "done", "failed", "limit", "paused", "cancelled"]
+Status = Literal["queued", "running", "done", "failed", "limit", "paused", "cancelled", "unconverged"]
 
 
 class RunRequest(Closed):
@@ -17,15 +19,22 @@ class RunRequest(Closed):
     task: str | None = None
     inputs: dict[Name, Any] = {}
     returns: Any = None
-    mode: Literal["run"] = "run"
+    mode: Literal["run", "reason"] = "run"
     program: Program | None = None
     limits: Any = None
     labels: dict[str, LabelSet] = {}
+    fields: dict[Annotated[str, AfterValidator(check_field)], Any] = {}
+    """The types of a chain's further fields."""
+    temperature: float | None = Field(None, ge=0, le=2)
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
         if not (self.task and self.task.strip()) and not self.program:
-            raise ValueError("give a task or a program")
+            raise ValueError("give a question" if self.mode == "reason" else "give a task or a program")
+        if self.mode == "reason" and (self.program or self.labels):
+            raise ValueError("a chain takes neither a program nor labels")
+        if self.mode == "run" and (self.fields or self.temperature is not None):
+            raise ValueError("`fields` and `temperature` are for the mode `reason`")
         return self
 
     @property
@@ -121,6 +130,9 @@ class Result(Record):
     probability: float | None = None
     sources: list[Source] = []
     loops: list[LoopReport] = []
+    state: dict[str, Any] | None = None
+    """A chain's last good state."""
+    diagnosis: Diagnosis | None = None
     pending: list[Pending] = []
     changes: list[str] = []
     """For a resumed or forked run, what was not as recorded."""

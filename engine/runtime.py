@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar, Unpack
 
 from treadle.engine import continuing, requests
 from treadle.engine.backends.protocol import Backend
+from treadle.engine.chain.checks import Check
 from treadle.engine.journal.store import Store
-from treadle.engine.requests import ApproveOptions, ForkOptions, ReplayOptions, ResumeOptions, RunOptions
+from treadle.engine.requests import ApproveOptions, ForkOptions, ReasonOptions, ReplayOptions, ResumeOptions, RunOptions
 from treadle.engine.results import Replay, Result
 from treadle.engine.session import Caller, Session
 from treadle.engine.settings import Limits, Settings
@@ -81,6 +82,15 @@ class Runtime:
         """`run` for async code. Async tools run on the caller's event loop."""
         return await self._await(self.session.run(requests.request(task, options), self._acaller(options)))
 
+    def reason(self, question: str, **options: Unpack[ReasonOptions]) -> Result:
+        """Has the model refine one state, round by round. A chain that stops unfinished is `unconverged`."""
+        return self._wait(self.session.run(requests.request(question, options, "reason"), self._caller(options)))
+
+    async def areason(self, question: str, **options: Unpack[ReasonOptions]) -> Result:
+        return await self._await(
+            self.session.run(requests.request(question, options, "reason"), self._acaller(options))
+        )
+
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
         """Goes on with a stored run, repeating no call that it finished."""
         return self._wait(continuing.resume(self.session, run_id, requests.amendments(options), self._caller(options)))
@@ -119,7 +129,10 @@ class Runtime:
 
     def _caller(self, options: Mapping[str, Any]) -> Caller:
         tools = Grants(given) if (given := options.get("tools")) else None
-        return Caller(options.get("on_event"), self._own_tool_loop, tools, stored=options.get("store") is not False)
+        check = Check.of(rule) if (rule := options.get("check")) else None
+        return Caller(
+            options.get("on_event"), self._own_tool_loop, tools, stored=options.get("store") is not False, check=check
+        )
 
     def _acaller(self, options: Mapping[str, Any]) -> Caller:
         loop = asyncio.get_running_loop()

@@ -4,15 +4,17 @@ import asyncio
 import itertools
 import uuid
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from treadle.engine import events
 from treadle.engine.backends.protocol import Backend
+from treadle.engine.chain.checks import Check
 from treadle.engine.decoder import Decoder
 from treadle.engine.interpreter.check import Checker
 from treadle.engine.interpreter.run import Run
+from treadle.engine.job import Job
 from treadle.engine.journal.history import History
 from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
@@ -21,7 +23,7 @@ from treadle.engine.journal.store import Store
 from treadle.engine.results import Result, RunRequest
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
-from treadle.engine.sitting import Job, Sitting
+from treadle.engine.sitting import Sitting
 from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
@@ -44,6 +46,7 @@ class Caller:
     tools: Grants | None = None
     scope: str = ""
     stored: bool = True
+    check: Check | None = None
 
 
 class Session:
@@ -110,9 +113,9 @@ class Session:
             ]:
                 raise UsageError(f"{gated[0]} needs approval, which only a stored run can wait for")
             sitting = self.sitting(job, caller)
-            sitting.note(events.RunStarted("", job.id, request, job.returns.schema, None))
+            sitting.note(job.start(None))
             return await sitting.finish()
-        start = events.RunStarted("", job.id, request, job.returns.schema, self.setup(job))
+        start = job.start(self.setup(job))
         with self.store.creating(caller.scope, start) as recorder:
             sitting = self.sitting(job, caller, recorder=recorder)
             sitting.note(start)
@@ -122,12 +125,13 @@ class Session:
         callables = self.grants.callables | (caller.tools.callables if caller.tools else {})
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
-        return Job.of(name, request, limits, self.grants, callables)
+        return replace(Job.of(name, request, limits, self.grants, callables), check=caller.check)
 
     def setup(self, job: Job) -> Setup:
         own = job.request.program and job.request.program.name
         granted: Mapping[str, Tool | Routine] = {name: target for name, target in job.callables.items() if name != own}
-        return Setup.of(self.settings, job.limits, self.grants, self._allow_code, granted)
+        setup = Setup.of(self.settings, job.limits, self.grants, self._allow_code, granted)
+        return setup.model_copy(update={"check": job.check.origin}) if job.check else setup
 
     def sitting(
         self, job: Job, caller: Caller, past: Past = _NO_PAST, recorder: Recorder | None = None, **changes: Any

@@ -22,6 +22,7 @@ class Limits(Closed):
     item_instructions: int = Field(20, ge=1)
     items: int = Field(10_000, ge=0)
     depth: int = Field(10, ge=0, le=100)
+    rounds: int = Field(5, ge=1)
     tool_calls: int = Field(10_000, ge=0)
     tokens: int = Field(20_000_000, ge=0)
     seconds: float = Field(7200, gt=0, allow_inf_nan=False)

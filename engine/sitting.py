@@ -1,66 +1,23 @@
-"""One go at a run, new or taken up again: from its checks to its result."""
+"""One go at a run, new or taken up again: from its first step to its result."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 
 from treadle.engine import events
+from treadle.engine.chain.driver import Chain
 from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter import export, improvising, programs
-from treadle.engine.interpreter.check import Checker
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.run import Run
 from treadle.engine.interpreter.values import Value
+from treadle.engine.job import Job
 from treadle.engine.journal.history import INTERRUPTED
 from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
-from treadle.engine.results import Result, RunRequest, Status, Usage
-from treadle.engine.settings import Limits
-from treadle.engine.tools.functions import Tool
-from treadle.engine.tools.grants import Grants, Routine
+from treadle.engine.results import Result, Status, Usage
 from treadle.grammars import jsontext
-from treadle.grammars.errors import StoreError, TreadleError, UsageError, past_limit
-from treadle.grammars.types import ValueType
-
-
-@dataclass(frozen=True)
-class Job:
-    """A request that has been checked, with what it may use."""
-
-    id: str
-    request: RunRequest
-    returns: ValueType
-    inputs: Mapping[str, Any]
-    limits: Limits
-    callables: Mapping[str, Tool | Routine]
-    written: int
-    """The instructions in its program."""
-
-    @classmethod
-    def of(
-        cls, name: str, request: RunRequest, limits: Limits, grants: Grants, callables: Mapping[str, Tool | Routine]
-    ) -> "Job":
-        """Raises UsageError for a request that is wrong in itself."""
-        program, inputs = request.program, dict(request.inputs)
-        try:
-            returns = ValueType.of(program.returns if program and request.returns is None else request.returns)
-        except ValueError as error:
-            raise UsageError(f"bad `returns`: {error}") from None
-        if shared := inputs.keys() & grants.folders:
-            raise UsageError(f"an input and a granted folder are both named {min(shared)}")
-        if not program:
-            return cls(name, request, returns, inputs, limits, callables, 0)
-        for key, spec in program.parameters.items():
-            if key not in inputs:
-                raise UsageError(f"the program needs the input {key}")
-            try:
-                inputs[key] = ValueType.of(spec).check(inputs[key])
-            except ValueError as error:
-                raise UsageError(f"the input {key} does not fit the program: {error}") from None
-        callables = {**callables, program.name: Routine(program)} if program.name else callables
-        written = Checker("the program", callables, grants.folders).check(program.instructions, inputs)
-        return cls(name, request, returns, inputs, limits, callables, written)
+from treadle.grammars.errors import StoreError, TreadleError, Unconverged, UsageError, past_limit
 
 
 class Sitting:
@@ -78,6 +35,7 @@ class Sitting:
         self._exported = [event for _, _, event in past.history.standing if export.wanted(event)]
         self.changes: list[str] = []
         self.problem: TreadleError | None = None
+        self._chain: Chain | None = None
         deadline = asyncio.timeout_at(self._began + job.limits.seconds)
         shared = {"limits": job.limits, "callables": job.callables, "labels": job.request.labels}
         self._run = make_run(**shared, past=past, listener=self.note, deadline=deadline)
@@ -125,8 +83,12 @@ class Sitting:
                 run.budget.refuse("value_bytes", f"the input {name}")
         if job.written > run.limits.instructions:
             run.budget.refuse("instructions", f"the program has {job.written} instructions")
+        reasons = job.request.mode == "reason"
         inputs = {name: Value(data, Corpus(name, data)) for name, data in job.inputs.items()}
-        frame = Frame(run, inputs, job.returns, stack=(job.request.title,), by_model=program is None)
+        frame = Frame(run, inputs, job.returns, stack=(job.request.title,), by_model=not (program or reasons))
+        if reasons:
+            self._chain = Chain(frame, job.fields, job.request.temperature, job.check)
+            return programs.framed(frame, self._chain.finish)
         if program:
             return programs.framed(frame, lambda: programs.follow(frame, program.instructions))
         return programs.framed(frame, lambda: improvising.improvise(frame, job.request.title))
@@ -145,6 +107,8 @@ class Sitting:
             probability=value.probability,
             sources=list(value.sources) if not value.missed else [],
             loops=list(value.loops),
+            state=self._chain.state.model_dump() if self._chain else None,
+            diagnosis=self.problem.diagnosis if isinstance(self.problem, Unconverged) else None,
             pending=self._run.pending if status == "paused" else [],
             changes=self.changes,
         )

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 class TreadleError(Exception):
     """The root of every error that Treadle raises on purpose."""
 
-    status: Literal["failed", "limit", "paused"] = "failed"
+    status: Literal["failed", "limit", "paused", "unconverged"] = "failed"
 
 
 class UsageError(TreadleError):
@@ -54,6 +54,19 @@ class Paused(TreadleError):
     """The run cannot go on until a person decides."""
 
     status = "paused"
+
+
+Diagnosis = Literal["oscillation", "idling", "drift", "over-editing", "invalid", "rejected", "stopped", "rounds"]
+
+
+class Unconverged(TreadleError):
+    """A chain has stopped unfinished."""
+
+    status = "unconverged"
+
+    def __init__(self, diagnosis: Diagnosis, detail: str) -> None:
+        super().__init__(f"the chain did not converge ({diagnosis}): {detail}")
+        self.diagnosis = diagnosis
 
 
 def past_limit(name: str, value: float) -> str:

@@ -112,6 +112,7 @@ class Call(Closed):
     with_: list[str] = Field([], alias="with")
     returns: TypeSpec | None = None
     steps: bool = False
+    reason: bool = False
     do: list[Instruction] | None = Field(None, min_length=1)
     descriptions: dict[str, str] = {}
     examples: list[Example] = []
@@ -125,9 +126,9 @@ class Call(Closed):
             raise ValueError(f"a call by name takes no `{min(stray).rstrip('_')}`")
         if self.task and self.args:
             raise ValueError("a sub-task takes `with`, not `args`")
-        if self.steps and self.do:
-            raise ValueError("give `steps` or `do`, not both")
-        if (self.steps or self.do) and (self.examples or self.descriptions):
+        if self.steps + self.reason + bool(self.do) > 1:
+            raise ValueError("give only one of `steps`, `reason` and `do`")
+        if (self.steps or self.do or self.reason) and (self.examples or self.descriptions):
             raise ValueError("only a leaf takes `examples` and `descriptions`")
         if unknown := set(self.descriptions) - set(map(str, self.type.labels or ())):
             raise ValueError(f"{min(unknown)!r} has a description but is not a label in `returns`")

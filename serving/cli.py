@@ -17,7 +17,16 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(running.run, stored.runs, stored.show, running.resume, running.approve, running.replay, running.fork),
+    *(
+        running.run,
+        running.reason,
+        stored.runs,
+        stored.show,
+        running.resume,
+        running.approve,
+        running.replay,
+        running.fork,
+    ),
     *(stored.export, stored.delete),
 ):
     app.command()(grouped(_command))

@@ -65,6 +65,24 @@ class Common:
 
 
 @dataclass
+class Chained:
+    rounds: Annotated[int | None, Option(metavar="N", help="A chain's most rounds; 5 by default.")] = None
+    check: Annotated[Path | None, Option(metavar="FILE.py", help="Its function `check` judges each round.")] = None
+    interactive: Annotated[bool, Option("--interactive", help="Judge each round at the terminal.")] = False
+
+    def keywords(self, recorded: str | None = None) -> dict[str, Any]:
+        """`recorded` is the check that a stored run had, which it gets again if that is possible."""
+        from treadle.grammars.errors import UsageError
+        from treadle.serving.rounds import person
+
+        if self.check and self.interactive:
+            raise UsageError("give --check or --interactive, not both")
+        self.interactive |= recorded == person.__name__ and not self.check
+        again = recorded if recorded and Path(recorded).is_absolute() else None
+        return {"rounds": self.rounds, "check": person if self.interactive else self.check or again}
+
+
+@dataclass
 class Reporting:
     save_items: Annotated[Path | None, Option(metavar="FILE", help="Save a loop's rows and results.")] = None
     save_program: Annotated[Path | None, Option(metavar="FILE", help="Save the run's steps as a program.")] = None

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from treadle.engine.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError, UsageError
-from treadle.serving.progress import printable
+from treadle.serving.terminal import printable
 
 _SHOWN = 5
 
@@ -38,6 +38,8 @@ def note(text: str) -> None:
 
 def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None) -> None:
     notes = [f"treadle: {result.error}"] if result.error else []
+    if result.state and result.status != "done" and not as_json:
+        notes.append(f"its last good state: {jsontext.dump(result.state)}")
     if stored_as and result.status != "done":
         notes += _ways_on(result, shlex.quote(stored_as))
     if as_json:

@@ -1,30 +1,29 @@
 """Shows a run on stderr while it goes."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from treadle.engine import events
+from treadle.engine import events, paths
 from treadle.engine.interpreter.previews import describe
 from treadle.grammars import jsontext
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Text from users and models, without the control characters that would drive a terminal."""
-    control = (n for n in (*range(0x20), *range(0x7F, 0xA0)) if chr(n) not in keep)
-    return text.translate({n: repr(chr(n))[1:-1] for n in control})
+from treadle.serving import rounds
+from treadle.serving.terminal import printable
 
 
 class Progress:
     """A live line and loop bars on a terminal, and with `verbose` a line for everything that happens."""
 
-    def __init__(self, verbose: bool) -> None:
+    def __init__(self, verbose: bool, asking: bool = False) -> None:
+        """While a person is `asking` about rounds, nothing is drawn over the questions."""
+        self._asking = asking
+        self._state: Mapping[str, Any] = {}
         self._verbose = verbose
         self.stored_as: str | None = None
         self.changes: Sequence[str] = ()
         self._bars: Any = None
         self._loop: tuple[str, Any] | None = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not asking:
             from rich import progress
             from rich.console import Console
 
@@ -74,6 +73,13 @@ class Progress:
                     self._say(f"[{event.path}]   {name} = {describe(value)}")
                 if event.error:
                     self._say(f"[{event.path}]   error: {event.error}")
+            case events.RoundStarted() if "/" not in event.path:
+                self._state = event.state
+            case events.RoundFinished() if "/" not in event.path and (event.problem or not self._asking):
+                number = int(paths.first_attempt(event.path)) + 1
+                self._say(f"round {number}{f' is undone: {event.problem}' if event.problem else ':'}")
+                for line in rounds.changes(self._state, event.state):
+                    self._say(f"  {line}")
             case events.Retried() if self._verbose:
                 self._say(f"[{event.path}]   retry: {event.reason}")
             case events.LoopStarted() if self._bars and ":" not in event.path:

@@ -5,12 +5,10 @@ from collections import Counter
 
 import nested_job
 import pytest
-from helpers import RandomEngine, call, check, leaf, loop, read, ret, value, var, write
+from helpers import RandomEngine, call, check, leaf, loop, read, ret, var, write
 
 from treadle import Runtime, UsageError, tool
-from treadle.engine import events
 from treadle.grammars.errors import BackendError
-from treadle.testing import ScriptedEngine
 
 GIVE_UP = {"op": "return", "error": "cannot"}
 

@@ -34,7 +34,7 @@ def view(tmp_path):
 
 
 def test_a_users_text_stays_text(scripted, view):
-    runtime = scripted([leaf(HOSTILE, ["text"]), ret("answer")], [HOSTILE])
+    runtime = scripted([leaf(f"Say {HOSTILE}", ["text"]), ret("answer")], [HOSTILE])
     runtime.run(HOSTILE, inputs={"text": HOSTILE}, id=HOSTILE)
     page = view(HOSTILE)
     assert page.text_content("#title") == HOSTILE and page.locator("img").count() == 0
@@ -73,3 +73,27 @@ def test_it_replaces_only_its_own_pages(scripted, tmp_path, store):
     scripted().run(program=[ret("1")], id="job")
     assert [treadle("show", "job", "--html", tmp_path / "a.html").returncode for _ in range(2)] == [0, 0]
     assert "not one of Treadle's pages" in treadle("show", "job", "--html", store).stderr
+
+
+def test_a_round_shows_its_difference(scripted, view):
+    edits = [
+        {
+            "hypothesis": "The red valve.",
+            "conclusion": "extend",
+            "text": "The red valve leaks.",
+            "doubts": ["The red one?"],
+        },
+        {
+            "hypothesis": None,
+            "conclusion": "replace",
+            "evidence": "Dry.",
+            "text": "The blue valve leaks.",
+            "closed": [1],
+            "is_finished": False,
+        },
+    ]
+    scripted(edits).reason("Which valve leaks?", rounds=2, id="job")
+    page = view("job")
+    page.click(".label >> nth=1")
+    row = page.locator("tr", has_text="stable_conclusion")
+    assert (row.locator("del").text_content(), row.locator("ins").text_content()) == ("red", "blue")

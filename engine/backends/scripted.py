@@ -24,7 +24,7 @@ _KEY_ORDER = (
     *("op", "from", "file", "find", "page", "over", "field", "do", "name", "args", "task", "with", "steps"),
     *("returns", "why", "expr", "message", "value", "error"),
 )
-_LEAF = b'{"answer"'
+_LEAF, _EDIT = b'{"answer"', b'{"hypothesis"'
 
 
 @cache
@@ -50,7 +50,7 @@ class ScriptedEngine:
 
     `steps` are the instructions that the model writes and `answers` what leaves answer. Each is a list, used up in
     order, or a function of the prompt's text; `answers` can also map a phrase in the leaf's last turn to its answer.
-    The runtime names results, so a step's `into` is ignored.
+    The runtime names results, so a step's `into` is ignored. A chain's edits are `steps` too, with their keys in order.
     """
 
     def __init__(
@@ -84,7 +84,10 @@ class ScriptedEngine:
         key = (request.affinity, request.seed - request.written, hash(tuple(prompt)))
         if key not in self._targets:
             self.prompts.append(text := self.chat.vocabulary.decode(prompt))
-            output = {"answer": self._answer(text)} if written.startswith(_LEAF) else _ordered(self._steps(text))
+            if written.startswith(_LEAF):
+                output = {"answer": self._answer(text)}
+            else:
+                output = dict(self._steps(text)) if written.startswith(_EDIT) else _ordered(self._steps(text))
             self._targets[key] = spell(output).encode()[:-1]
         return self._targets[key]
 

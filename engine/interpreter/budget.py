@@ -29,7 +29,7 @@ class Budget:
                 self.spend(event.output.cost)
                 self.discarded += bool(event.discarded)
         for _, _, event in past.history.standing:
-            if isinstance(event, events.StepStarted) and event.counted:
+            if isinstance(event, events.StepStarted | events.RoundStarted) and event.counted:
                 self._sites.add(event.counted)
                 self.instructions += 1
             elif isinstance(event, events.LoopStarted):

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
+from treadle.engine.chain.driver import Chain
 from treadle.engine.interpreter import improvising, leaves, programs
 from treadle.engine.interpreter.frame import Attempt, Frame
 from treadle.engine.interpreter.ledger import Ledger
@@ -11,7 +12,7 @@ from treadle.engine.interpreter.tool_calls import call_tool
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
-from treadle.grammars.errors import StepError
+from treadle.grammars.errors import StepError, Unconverged
 from treadle.grammars.instructions import Call, Instruction, Loop
 from treadle.grammars.types import ValueType
 
@@ -48,10 +49,19 @@ async def _sub_task(frame: Frame, instruction: Call) -> Value:
         return await _nested(
             frame, task, given | item, instruction.type, lambda new: programs.follow(new, written), retry
         )
+    if instruction.reason:
+        return await _nested(frame, task, given | item, instruction.type, _chain, retry=False)
     if instruction.steps:
         return await _nested(frame, task, given | item, instruction.type, None, retry=True)
     frame.run.budget.check_depth(frame)
     return await leaves.answer(frame, instruction, given, item.get("item"))
+
+
+async def _chain(frame: Frame) -> Value:
+    try:
+        return await Chain(frame).finish()
+    except Unconverged as error:
+        raise StepError(str(error), final=True, limit=error.diagnosis == "rounds") from None
 
 
 async def _nested(

@@ -24,9 +24,11 @@ class Attempt:
     number: int = 0
     error: str = ""
     cap_scale: int = 1
+    temperature: float = 0.0
+    """That of a first attempt."""
 
     def after(self, error: str, capped: bool = False) -> Attempt:
-        return Attempt(self.number + 1, error, self.cap_scale * (2 if capped else 1))
+        return Attempt(self.number + 1, error, self.cap_scale * (2 if capped else 1), self.temperature)
 
 
 @dataclass(slots=True)

@@ -108,7 +108,7 @@ class Run:
         self.emit(events.EngineReady(""))
 
     def _sampling(self, path: str, attempt: Attempt, scored: bool = False) -> Sampling:
-        temperature = _RETRY_TEMPERATURE if attempt.number else 0.0
+        temperature = max(attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
         return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, scored, self.rank)
 
     async def reply_to(self, path: str, turn: list[int], attempt: Attempt) -> list[int]:

@@ -58,7 +58,7 @@ class Packer:
         if isinstance(value, RunRequest | Result | LoopReport):
             given = {key: member for key, member in vars(value).items() if key in value.model_fields_set}
             if isinstance(value, RunRequest):  # these are kept beside it, as JSON
-                given |= {"returns": None, "limits": None}
+                given |= {"returns": None, "limits": None, "fields": {}}
             return {"m": {key: self._field(key, member) for key, member in given.items()}}
         return self._value(value, _LARGE_IF_REPEATED if name in _REPEATED else _LARGE)
 

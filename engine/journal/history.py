@@ -48,7 +48,8 @@ class History:
 
     @property
     def request(self) -> RunRequest:
-        return self.start.request.model_copy(update={"id": self.start.id, "returns": self.start.returns})
+        start = self.start
+        return start.request.model_copy(update={"id": start.id, "returns": start.returns, "fields": start.fields or {}})
 
     @property
     def setup(self) -> Setup:
@@ -67,7 +68,10 @@ class History:
         if isinstance(last := self.everything[-1].event, events.RunFinished):
             return last.result
         outputs = [event for _, _, event in self.everything if isinstance(event, events.Decoded)]
-        counted = sum(isinstance(event, events.StepStarted) and bool(event.counted) for _, _, event in self.standing)
+        counted = sum(
+            isinstance(event, events.StepStarted | events.RoundStarted) and bool(event.counted)
+            for _, _, event in self.standing
+        )
         usage = Usage(
             **{name: sum(getattr(e.output.cost, name) for e in outputs) for name in Usage.TOKENS},
             instructions=counted,

@@ -20,6 +20,7 @@ _COMPARED: dict[type, tuple[str, ...]] = {
     events.LoopStarted: ("items", "lengths"),
     events.StepFinished: ("error", "changed"),
     events.ItemFinished: ("value",),
+    events.RoundFinished: ("state",),
     events.FrameClosed: ("error", "value"),
 }
 

@@ -10,7 +10,7 @@ from treadle.engine.journal.codec import KINDS, Packer
 from treadle.engine.journal.database import Database
 from treadle.grammars.errors import StoreError
 
-_AT_ONCE = (events.Decoded, events.ToolStarted, events.ToolFinished, events.RunFinished)
+_AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished, events.RunFinished)
 _LATEST_SECONDS = 0.1
 _MOST_WAITING = 2000
 

@@ -30,8 +30,8 @@ def ending(history: History) -> list[int]:
             return True
         if isinstance(event, events.ToolFinished):
             return bool(event.error) and any(step == end.path == steps[-1] for step, _, end in cuts)
-        if isinstance(event, events.Decoded):
-            return bool(outputs[paths.first_attempt(event.path)].discarded)
+        if isinstance(event, events.Decoded | events.RoundFinished):
+            return bool((output := outputs.get(paths.first_attempt(event.path))) and output.discarded)
         return isinstance(event, events.FrameClosed) and bool(event.error)
 
     kept = (*_OF_THE_RUN, events.VariablesSet)

@@ -23,6 +23,8 @@ class Setup(Record):
     """The files and folders that were granted, as Runtime's arguments."""
     tools: dict[str, dict[str, Any]]
     routines: dict[str, dict[str, Any]]
+    check: str | None = None
+    """The file or the name of a chain's check."""
 
     @classmethod
     def of(

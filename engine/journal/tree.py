@@ -17,13 +17,14 @@ E = TypeVar("E")
 
 @dataclass(slots=True)
 class Node:
-    """A step, an item of a loop, or the run itself."""
+    """A step, a round of a chain, an item of a loop, or the run itself."""
 
     path: str
     start: float
     end: float
     item: int | None = None
     instruction: Instruction | None = None
+    is_round: bool = False
     stack: Sequence[str] = ()
     before: Mapping[str, Any] = field(default_factory=dict)
     changed: Mapping[str, Any] = field(default_factory=dict)
@@ -97,6 +98,13 @@ class Tree:
                 self._frames[frame] = {**node.before, **event.changed}
                 if event.error and isinstance(step := event.instruction, Assert) and step.restart is not None:
                     self._frames[frame] = self._restarts[frame, step.restart]
+            case events.RoundStarted():
+                node.is_round, node.stack, node.before = True, event.stack, event.state
+                self._latest[frame] = node
+            case events.RoundFinished():
+                node.finished, node.error = True, event.problem
+                node.changed = {name: value for name, value in event.state.items() if value != node.before[name]}
+                node.own.append(event)
             case events.FrameClosed() if not event.error and event.path in self._latest:
                 self._latest[event.path].result = (event.value,)
             case events.ItemFinished() if node.item is not None:

@@ -39,19 +39,26 @@ class Tool:
         return self.prepare(given) if self.prepare else dict(self.signature.arguments.check(jsontext.plain(given)))
 
     def start(self, arguments: Mapping[str, Any], loop: Callable[[], asyncio.AbstractEventLoop]) -> Future[Any]:
-        """Runs it away from the interpreter's own thread, so that a tool that blocks can still be timed out."""
-        if inspect.iscoroutinefunction(self.function):
-            return asyncio.run_coroutine_threadsafe(_contained(self.function(**arguments)), loop())
-        return detached(self._call, arguments, loop)
+        return start_call(self.function, arguments, loop)
 
-    def _call(self, arguments: Mapping[str, Any], loop: Callable[[], asyncio.AbstractEventLoop]) -> Any:
+
+def start_call(
+    function: Callable[..., Any], arguments: Mapping[str, Any], loop: Callable[[], asyncio.AbstractEventLoop]
+) -> Future[Any]:
+    """Runs a user's function away from the interpreter's own thread, so that one that blocks can still be timed out."""
+    if inspect.iscoroutinefunction(function):
+        return asyncio.run_coroutine_threadsafe(_contained(function(**arguments)), loop())
+
+    def call() -> Any:
         try:
-            result = self.function(**arguments)
+            result = function(**arguments)
         except (SystemExit, StopIteration) as error:
             raise RuntimeError(f"it raised {error!r}") from error
         if inspect.iscoroutine(result):
             return asyncio.run_coroutine_threadsafe(_contained(result), loop()).result()
         return result
+
+    return detached(call)
 
 
 async def _contained(call: Coroutine[Any, Any, Any]) -> Any:

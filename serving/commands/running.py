@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from treadle.serving import options
-from treadle.serving.options import Common, Granted, Reporting, RunId
+from treadle.serving.options import Chained, Common, Granted, Reporting, RunId
 
 if TYPE_CHECKING:
     from treadle.engine.results import Result
@@ -16,14 +16,19 @@ if TYPE_CHECKING:
 Step = Option("--at", "--step", metavar="STEP", help="A step's path, as `treadle show` prints it.")
 
 
-def execute(open_runtime: Callable[[], "Runtime"], work: Callable[["Runtime", Any], "Result"], how: Reporting) -> None:
+def execute(
+    open_runtime: Callable[[], "Runtime"],
+    work: Callable[["Runtime", Any], "Result"],
+    how: Reporting,
+    asking: bool = False,
+) -> None:
     """`work` gets the runtime and a listener for events."""
     from treadle.serving import output
     from treadle.serving.progress import Progress
 
     output.check_targets(how.save_items, how.save_program)
     with output.private_stdout() as stdout, open_runtime() as runtime:
-        with Progress(how.verbose) as progress:
+        with Progress(how.verbose, asking) as progress:
             try:
                 result = work(runtime, progress)
             except KeyboardInterrupt:
@@ -65,19 +70,55 @@ def run(
     )
 
 
-def _as_recorded(run_id: str, granted: Granted, common: Common) -> Callable[[], "Runtime"]:
+def reason(
+    question: Annotated[str, Argument(metavar="QUESTION")],
+    *,
+    inputs: options.Inputs = None,
+    returns: options.Returns = None,
+    chained: Chained,
+    field: Annotated[options.Pairs, Option(metavar="NAME=TYPE", help="A further field of the state.")] = None,
+    temperature: Annotated[float | None, Option(metavar="T", help="0.2 by default.")] = None,
+    common: Common,
+    no_store: options.NoStore = False,
+    run_id: options.NewId = None,
+    as_json: options.Json = False,
+) -> None:
+    """Let the model refine a conclusion in rounds, and print it."""
+    from treadle.engine.runtime import Runtime
+    from treadle.serving import arguments
+
+    fields = {name: arguments.returns(kind) for name, kind in arguments.pairs("--field", field).items()}
+    given: Any = {"inputs": arguments.inputs(inputs), "returns": arguments.returns(returns), **chained.keywords()}
+    execute(
+        lambda: Runtime(**common.keywords(no_store)),
+        lambda runtime, listener: runtime.reason(
+            question, **given, fields=fields, temperature=temperature, id=run_id, on_event=listener
+        ),
+        Reporting(as_json=as_json),
+        chained.interactive,
+    )
+
+
+def _go_on(
+    method: str, run_id: str, granted: Granted, common: Common, chained: Chained, how: Reporting, **given: Any
+) -> None:
+    """Calls one of Runtime's methods on a stored run, with what that was started with."""
+    from treadle.engine.journal.store import Store
     from treadle.engine.runtime import Runtime
 
-    return lambda: Runtime.for_run(run_id, **granted.keywords(), **common.keywords())
-
-
-def resume(run_id: RunId, *, granted: Granted, common: Common, reporting: Reporting) -> None:
-    """Go on with a run that did not finish."""
+    with Store(common.store) as stored:
+        given |= chained.keywords(stored.setup(run_id).check)
     execute(
-        _as_recorded(run_id, granted, common),
-        lambda runtime, listener: runtime.resume(run_id, on_event=listener),
-        reporting,
+        lambda: Runtime.for_run(run_id, **granted.keywords(), **common.keywords()),
+        lambda runtime, listener: getattr(runtime, method)(run_id, **given, on_event=listener),
+        how,
+        chained.interactive,
     )
+
+
+def resume(run_id: RunId, *, granted: Granted, common: Common, chained: Chained, reporting: Reporting) -> None:
+    """Go on with a run that did not finish."""
+    _go_on("resume", run_id, granted, common, chained, reporting)
 
 
 def approve(
@@ -99,11 +140,7 @@ def approve(
     decision: Any = {"at": at, "refuse": reason or refuse} | (
         {} if result is None else {"result": arguments.value(result)}
     )
-    execute(
-        _as_recorded(run_id, granted, common),
-        lambda runtime, listener: runtime.approve(run_id, **decision, on_event=listener),
-        reporting,
-    )
+    _go_on("approve", run_id, granted, common, Chained(), reporting, **decision)
 
 
 def fork(
@@ -114,6 +151,7 @@ def fork(
     program: options.ProgramFile = None,
     granted: Granted,
     common: Common,
+    chained: Chained,
     run_id: options.NewId = None,
     reporting: Reporting,
 ) -> None:
@@ -121,11 +159,7 @@ def fork(
     from treadle.serving import arguments
 
     given: Any = {"set": arguments.values("--set", changes), "program": program, "id": run_id}
-    execute(
-        _as_recorded(origin, granted, common),
-        lambda runtime, listener: runtime.fork(origin, at, **given, on_event=listener),
-        reporting,
-    )
+    _go_on("fork", origin, granted, common, chained, reporting, at=at, **given)
 
 
 def replay(

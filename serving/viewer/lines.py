@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from treadle.engine import events
+from treadle.engine import events, paths
 from treadle.engine.interpreter.previews import describe
 from treadle.engine.journal.tree import Node
 from treadle.grammars import jsontext
@@ -22,7 +22,8 @@ def action(instruction: Instruction) -> str:
             given = (f"{key}={names.get(key) or describe(value, 40)}" for key, value in instruction.args.items())
             return f"call {name}({', '.join(given)})"
         case Call(task=task):
-            return f"{'sub-task' if instruction.steps or instruction.do else 'ask'} {describe(task)}"
+            verb = "reason" if instruction.reason else "sub-task" if instruction.steps or instruction.do else "ask"
+            return f"{verb} {describe(task)}"
         case Loop(over=over, field=field):
             return f"loop over {over}" + (f"[{field!r}]" if field else "")
         case Return(error=error, value=value):
@@ -32,6 +33,8 @@ def action(instruction: Instruction) -> str:
 def heading(node: Node) -> str:
     if node.instruction:
         return action(node.instruction)
+    if node.is_round:
+        return f"round {paths.counter_of(node.path) + 1}"
     return "(no instruction written)" if node.item is None else f"item {node.item}"
 
 
@@ -40,6 +43,10 @@ def outcome(node: Node) -> str:
         return f"error: {node.error}"
     if skipped := next((event.skipped for event in node.of(events.ItemFinished)), None):
         return f"skipped: {skipped}"
+    if node.is_round and node.finished:
+        state = {**node.before, **node.changed}
+        ending = "finished" if state["is_finished"] else f"open doubts: {len(state['remaining_doubts'])}"
+        return f"{describe(state['stable_conclusion'], _SHORT)} ({ending})"
     if node.result:
         return describe(node.result[0], _SHORT)
     return (
@@ -61,6 +68,10 @@ def remarks(node: Node, room: int) -> Iterator[str]:
                 yield f"{event.name} was called with {describe(dict(event.arguments), room)}"
             case events.ToolFinished():
                 yield event.error or f"{event.name} gave {describe(event.value, room)}"
+            case events.Checked():
+                yield f"the check said {event.action} {describe(event.changes, room) if event.changes else event.note}"
+            case events.RoundFinished(problem=str(problem)):
+                yield f"{event.path} was rolled back: {problem}"
             case events.Retried():
                 yield f"retry {event.path}: {event.reason}"
             case events.ItemFinished(probability=float(probability)):

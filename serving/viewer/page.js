@@ -86,15 +86,24 @@ function reveal(node) {
   node.parent.open(true, node);
 }
 
+// The words that two texts start and end with stay plain, and what lies between is shown as removed and added.
+function difference(before, after) {
+  const [old, now] = [before, after].map((side) => side.match(/[\p{L}\p{N}]+|[^]/gu) ?? []);
+  const [head, tail] = [[], []];
+  while (old.length && old[0] === now[0]) head.push(old.shift()) && now.shift();
+  while (old.length && old.at(-1) === now.at(-1)) tail.unshift(old.pop()) && now.pop();
+  return [head.join(""), make("del", "", old.join("")), make("ins", "", now.join("")), tail.join("")];
+}
+
 function variables(node) {
   const before = new Map(node.before);
   const changed = new Map(node.changed);
   const rows = [...new Set([...before.keys(), ...changed.keys()])].map((name) => {
     const old = before.has(name) ? text(before.get(name)) : "";
-    const cell = changed.has(name) ? [old && make("del", "", old), old && " ", make("ins", "", text(changed.get(name)))] : [old];
+    const cell = changed.has(name) ? difference(old, text(changed.get(name))) : [old];
     return make("tr", "", make("td", "", name), make("td", "", ...cell));
   });
-  return rows.length ? [make("h3", "", "Variables, with what this step changed"), make("table", "", ...rows)] : [];
+  return rows.length ? [make("h3", "", `${node.instruction ? "Variables" : "State"}, with what changed here`), make("table", "", ...rows)] : [];
 }
 
 function output(entry) {

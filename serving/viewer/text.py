@@ -10,7 +10,7 @@ from treadle.engine.interpreter.previews import describe
 from treadle.engine.journal.history import History
 from treadle.engine.journal.tree import Node, Tree
 from treadle.grammars import jsontext
-from treadle.serving.progress import printable
+from treadle.serving.terminal import printable
 from treadle.serving.viewer import lines
 
 _ITEMS = 10
@@ -61,9 +61,9 @@ def _variables(title: str, variables: Mapping[str, Any], room: int) -> list[str]
 def step(history: History, path: str, whole: bool) -> str:
     node, room = Tree(history)[path], _room(whole)
     parts = [f"step {node.path}: {lines.heading(node)}", f"outcome: {lines.outcome(node) or 'ok'}"]
-    if node.instruction:
+    if node.stack:
         parts += [f"counter: {paths.counter_of(node.path)}", f"stack: {' > '.join(node.stack)}"]
-        parts.append(f"instruction: {jsontext.dump(node.instruction.as_json())}")
+        parts += [f"instruction: {jsontext.dump(node.instruction.as_json())}"] if node.instruction else []
         parts += _variables("variables before", node.before, room)
         parts += _variables("variables after", {**node.before, **node.changed}, room)
     parts = list(map(printable, [*parts, *lines.remarks(node, room), *_branches(node, "", whole)]))
@@ -90,7 +90,7 @@ def step_json(history: History, path: str) -> str:
         }
         for e in node.of(events.Decoded)
     ]
-    place = {"path": node.path, "counter": node.instruction and paths.counter_of(node.path), "stack": node.stack}
+    place = {"path": node.path, "counter": paths.counter_of(node.path) if node.stack else None, "stack": node.stack}
     state = {"before": node.before, "after": {**node.before, **node.changed}, "error": node.error}
     return jsontext.dump(
         {**place, "instruction": node.instruction and node.instruction.as_json(), **state, "outputs": outputs}

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from treadle.engine.chain.checks import Round, Verdict
     from treadle.engine.data.files import load
     from treadle.engine.journal.store import Store
     from treadle.engine.results import Result
@@ -18,17 +19,20 @@ __all__ = [
     "Limits",
     "Program",
     "Result",
+    "Round",
     "Runtime",
     "Store",
     "StoreError",
     "TreadleError",
     "UsageError",
+    "Verdict",
     "load",
     "tool",
 ]
 
 _HOMES = {
     **dict.fromkeys(("BackendError", "StoreError", "TreadleError", "UsageError"), "grammars.errors"),
+    **dict.fromkeys(("Round", "Verdict"), "engine.chain.checks"),
     "Limits": "engine.settings",
     "Program": "grammars.instructions",
     "Result": "engine.results",

@@ -1,0 +1,1 @@
+"""Chained reasoning: the model edits one state, round by round, until it converges."""
