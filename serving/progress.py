@@ -52,7 +52,7 @@ class Progress:
         match event:
             case events.RunStarted() if event.setup:
                 self.stored_as = event.id
-                if self._bars or self._verbose:
+                if sys.stderr.isatty():
                     self._say(f"run {event.id}")
             case events.RunResumed():
                 self.stored_as, self.changes = event.name, event.changes

@@ -1,5 +1,6 @@
 """The commands that execute one run."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,7 +33,7 @@ def execute(
             try:
                 result = work(runtime, progress)
             except KeyboardInterrupt:
-                if progress.stored_as:
+                if progress.stored_as and sys.stderr.isatty():
                     output.note(f"`treadle resume {progress.stored_as}` goes on from here")
                 raise
         for change in result.changes[len(progress.changes) :]:
