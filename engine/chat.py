@@ -48,9 +48,12 @@ class Chat:
         return _SLOT.split(self._render(messages, reply, thinking))
 
     def _opening(
-        self, rules: str, examples: tuple[tuple[str, str], ...], shared: str = "", at: int = 0
+        self, rules: str, examples: tuple[tuple[str, str], ...], shared: str = "", at: int = 0, block: int = 1
     ) -> tuple[int, ...]:
-        """Everything before the last user turn's own text. `shared` starts the user turn numbered `at`."""
+        """Everything before the last user turn's own text. `shared` starts the user turn numbered `at`.
+
+        Blank lines after the rules make it end with a cache block, so that no prompt computes any of it again.
+        """
         roles = [*["user", "assistant"] * len(examples), "user"]
         contents = [*(text for pair in examples for text in pair), ""]
         contents[2 * at] = shared + contents[2 * at]
@@ -59,6 +62,10 @@ class Chat:
         else:
             contents[0] = f"{rules}\n\n{contents[0]}"
         tokens: list[int] = []
-        for frame, content in zip(self._around(roles)[:-1], contents, strict=True):
+        frames = self._around(roles)[:-1]
+        for frame, content in zip(frames, contents, strict=True):
             tokens += self.vocabulary.encode_template(frame) + self.vocabulary.encode(content)
+        if padding := -len(tokens) % block:
+            end = len(self.vocabulary.encode_template(frames[0])) + len(self.vocabulary.encode(rules))
+            tokens[end:end] = self.vocabulary.encode("\n")[-1:] * padding
         return tuple(tokens)

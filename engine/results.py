@@ -5,8 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
+from treadle.engine.data.writing import unused
 from treadle.engine.events import Event
-from treadle.grammars.errors import Diagnosis
+from treadle.grammars.errors import Diagnosis, TreadleError
 from treadle.grammars.instructions import Closed, LabelSet, Name, Program
 from treadle.grammars.reasoning import check_field
 from treadle.grammars.types import ValueType
@@ -67,20 +68,16 @@ class LoopReport(Record):
     counts: dict[str, int] | None
     """How often each label was given, if the loop's results are labels."""
     not_found: list[int]
-    skipped: list[Skipped] = Field(exclude=True)
-    rows: list[Any] = Field(exclude=True, repr=False)
-    results: list[Any] = Field(exclude=True, repr=False)
-    probabilities: list[float | None] = Field(exclude=True, repr=False)
+    skipped: list[Skipped] = Field([], exclude=True)
+    rows: list[Any] = Field([], exclude=True, repr=False)
+    results: list[Any] = Field([], exclude=True, repr=False)
+    probabilities: list[float | None] = Field([], exclude=True, repr=False)
 
     def table(self) -> list[dict[str, Any]]:
         """Each item's own columns, then its `answer`, `probability` and `note`, renamed if the item has those."""
         rows = [row if isinstance(row, Mapping) else {"item": row} for row in self.rows]
         taken = {key for row in rows for key in row}
-        names = []
-        for name in ("answer", "probability", "note"):
-            while name in taken:
-                name = f"treadle_{name}"
-            names.append(name)
+        names = [unused(name, taken) for name in ("answer", "probability", "note")]
         notes = dict.fromkeys(self.not_found, "not found") | {s.item: f"skipped: {s.reason}" for s in self.skipped}
         added = zip(self.results, self.probabilities, map(notes.get, range(self.items)), strict=True)
         return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
@@ -138,6 +135,7 @@ class Result(Record):
     """For a resumed or forked run, what was not as recorded."""
 
     _returns: ValueType | None = PrivateAttr(None)
+    _problem: TreadleError | None = PrivateAttr(None)
     _history: list[Event] = PrivateAttr(default_factory=list)
 
     @property
@@ -150,3 +148,11 @@ class Result(Record):
         from treadle.engine.interpreter.export import export
 
         return export(self._history, name).as_json()
+
+
+class RowResult(Result):
+    """The result of one row of a batch."""
+
+    line: int
+    run: str | None = None
+    """Its name in the store."""

@@ -7,14 +7,17 @@ from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from treadle.engine import continuing, requests
 from treadle.engine.backends.protocol import Backend
+from treadle.engine.batch import api as batches
+from treadle.engine.batch.api import BatchOptions, FileOptions, Rows
+from treadle.engine.batch.summary import BatchSummary
 from treadle.engine.chain.checks import Check
 from treadle.engine.journal.store import Store
 from treadle.engine.requests import ApproveOptions, ForkOptions, ReasonOptions, ReplayOptions, ResumeOptions, RunOptions
-from treadle.engine.results import Replay, Result
+from treadle.engine.results import Replay, Result, RowResult
 from treadle.engine.session import Caller, Session
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.threads import background_loop
@@ -90,6 +93,26 @@ class Runtime:
         return await self._await(
             self.session.run(requests.request(question, options, "reason"), self._acaller(options))
         )
+
+    @overload
+    def batch(self, rows: Rows, **options: Unpack[BatchOptions]) -> list[RowResult]: ...
+    @overload
+    def batch(self, rows: Rows, output: File, **options: Unpack[FileOptions]) -> BatchSummary: ...
+    def batch(self, rows: Rows, output: File | None = None, **options: Any) -> Any:
+        """Runs each row. It gives the results in order, or streams them to `output` as a restartable job."""
+        return self._wait(self._batch(rows, output, options, self._caller(options)))
+
+    @overload
+    async def abatch(self, rows: Rows, **options: Unpack[BatchOptions]) -> list[RowResult]: ...
+    @overload
+    async def abatch(self, rows: Rows, output: File, **options: Unpack[FileOptions]) -> BatchSummary: ...
+    async def abatch(self, rows: Rows, output: File | None = None, **options: Any) -> Any:
+        return await self._await(self._batch(rows, output, options, self._acaller(options)))
+
+    async def _batch(self, rows: Rows, output: File | None, options: Mapping[str, Any], caller: Caller) -> Any:
+        if output is None:
+            return await batches.to_results(self.session, rows, options, caller)
+        return await batches.to_file(self.session, rows, output, options, caller)
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
         """Goes on with a stored run, repeating no call that it finished."""

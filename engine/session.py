@@ -28,6 +28,7 @@ from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
 from treadle.grammars.errors import UsageError
+from treadle.grammars.instructions import Program
 
 T = TypeVar("T")
 _NO_PAST = Past(History("", []))
@@ -46,6 +47,8 @@ class Caller:
     tools: Grants | None = None
     scope: str = ""
     stored: bool = True
+    cites: bool = True
+    """Look for the sources of a choice, too."""
     check: Check | None = None
 
 
@@ -106,7 +109,11 @@ class Session:
     async def run(self, request: RunRequest, caller: Caller) -> Result:
         """Raises UsageError for a request that is wrong in itself. Every other ending is a Result."""
         await self.connect()
-        job = self.job(request.id or new_id(), request, self.limits.changed(request.limits), caller)
+        return await self.begin(
+            self.job(request.id or new_id(), request, self.limits.changed(request.limits), caller), caller
+        )
+
+    async def begin(self, job: Job, caller: Caller) -> Result:
         if not (self.store and caller.stored):
             if gated := [
                 name for name, target in job.callables.items() if isinstance(target, Tool) and target.approval
@@ -127,6 +134,14 @@ class Session:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
         return replace(Job.of(name, request, limits, self.grants, callables), check=caller.check)
 
+    def callables_with(self, program: Program) -> Mapping[str, Tool | Routine]:
+        return self.grants.callables | ({program.name: Routine(program)} if program.name else {})
+
+    def recipe(self) -> dict[str, Any]:
+        """The arguments for a session like this in another process, with those of its grants under `grants`."""
+        shared = {"settings": self.settings, "limits": self.limits, "allow_code": self._allow_code}
+        return {**shared, "grants": self.grants.arguments, "backend": self.backend}
+
     def setup(self, job: Job) -> Setup:
         own = job.request.program and job.request.program.name
         granted: Mapping[str, Tool | Routine] = {name: target for name, target in job.callables.items() if name != own}
@@ -142,7 +157,9 @@ class Session:
             "sandbox": self._sandbox,
             "engine": self.engine,
         }
-        make_run = partial(Run, **shared | changes, tool_loop=caller.tool_loop, rank=next(self._ranks))
+        make_run = partial(
+            Run, **shared | changes, tool_loop=caller.tool_loop, cites=caller.cites, rank=next(self._ranks)
+        )
         return Sitting(job, make_run, past, recorder, caller.listener)
 
     async def close(self) -> None:

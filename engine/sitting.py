@@ -116,8 +116,8 @@ class Sitting:
             if self._recorder:
                 self._recorder.add(events.RunFinished("", result), self._seconds)
         except StoreError as problem:
-            result = result.model_copy(update={"status": "failed", "error": str(problem)})
-        result._returns, result._history = self._job.returns, self._exported
+            result, self.problem = result.model_copy(update={"status": "failed", "error": str(problem)}), problem
+        result._returns, result._history, result._problem = self._job.returns, self._exported, self.problem
         if self._listener:
             self._listener(events.RunFinished("", result))
         return result

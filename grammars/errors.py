@@ -46,6 +46,10 @@ class BackendError(TreadleError):
     """The engine could not start, or has stopped working."""
 
 
+class Refused(BackendError):
+    """The engine would not take one request, and still works for others."""
+
+
 class StoreError(TreadleError):
     """The journal cannot be read or written."""
 

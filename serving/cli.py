@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from treadle.serving.commands import running, stored
+from treadle.serving.commands import batch, running, stored
 from treadle.serving.options import grouped
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for _command in (
     *(
         running.run,
         running.reason,
+        batch.batch,
         stored.runs,
         stored.show,
         running.resume,

@@ -1,6 +1,5 @@
 """Prints a result, and saves what was asked of it."""
 
-import csv
 import json
 import os
 import shlex
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from treadle.engine.data.writing import csv_line
 from treadle.engine.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError, UsageError
@@ -128,13 +128,6 @@ def _save_items(result: Result, path: Path) -> None:
             if table:
                 columns = list(dict.fromkeys(key for row in rows for key in row))
                 lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
-                csv.writer(file).writerows(map(_cell, line) for line in lines)
+                file.writelines(map(csv_line, lines))
             else:
                 file.writelines(f"{jsontext.dump(row)}\n" for row in rows)
-
-
-def _cell(value: Any) -> str:
-    """A spreadsheet would run a text that starts like a formula, so an apostrophe goes before it."""
-    if not isinstance(value, str):
-        return "" if value is None else jsontext.dump(value)
-    return f"'{value}" if value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -11,7 +11,7 @@ from treadle.engine.backends.protocol import Chunk, Profile, Request
 from treadle.engine.chat import Chat
 from treadle.engine.settings import DEFAULT_CONTEXT, Settings
 from treadle.engine.threads import in_thread
-from treadle.grammars.errors import BackendError, UsageError, one_line
+from treadle.grammars.errors import BackendError, Refused, UsageError, one_line
 
 _PROBE = 'Treadle checks "its" tokenizer:\n\t12345.678 naïve 中文 🧵 {"op": "write"}'
 
@@ -73,7 +73,8 @@ class RemoteBackend:
                 raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
             if response.is_error:
                 text = " ".join(response.text.split())[:300]
-                raise BackendError(f"{self._where} answered {route} with {response.status_code}: {text}")
+                kind = Refused if response.status_code == 400 else BackendError
+                raise kind(f"{self._where} answered {route} with {response.status_code}: {text}")
             return response.json()
         except (httpx.HTTPError, ValueError) as error:
             raise BackendError(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error

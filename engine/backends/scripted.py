@@ -15,7 +15,7 @@ from treadle.engine.backends.protocol import Chunk, Profile, Request
 from treadle.engine.chat import Chat
 from treadle.engine.settings import DEFAULT_CONTEXT
 from treadle.engine.vocabulary import Vocabulary
-from treadle.grammars.errors import BackendError
+from treadle.grammars.errors import Refused
 from treadle.grammars.steps import spell
 
 NAME = "scripted"
@@ -109,7 +109,7 @@ class ScriptedEngine:
         if written.startswith(target):
             return next(token for token in request.allowed or range(len(vocabulary.pieces)) if legal(token))
         good = target[: len(commonprefix([written, target]))].decode(errors="replace")
-        raise BackendError(f"the grammar does not allow the script's {target.decode()}}} beyond {good}")
+        raise Refused(f"the grammar does not allow the script's {target.decode()}}} beyond {good}")
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         vocabulary = self.chat.vocabulary
@@ -118,7 +118,7 @@ class ScriptedEngine:
         written = b"".join(vocabulary.pieces[token] for token in history[len(history) - request.written :])
         matcher = LLMatcher(vocabulary.guidance, request.grammar, log_level=0) if request.grammar else None
         if matcher and matcher.is_error():
-            raise BackendError(f"the grammar does not compile: {matcher.get_error()}")
+            raise Refused(f"the grammar does not compile: {matcher.get_error()}")
         await asyncio.sleep(0)
         for count in range(1, request.max_tokens + 1):
             token = self.choose(request, written, matcher)
@@ -155,7 +155,7 @@ def _in_order(entries: Iterable[Any], name: str) -> Callable[[str], Any]:
     def following(prompt: str) -> Any:
         for entry in remaining:
             return entry
-        raise BackendError(f"the script has run out of {name}, at {json.dumps(prompt[-300:], ensure_ascii=False)}")
+        raise Refused(f"the script has run out of {name}, at {json.dumps(prompt[-300:], ensure_ascii=False)}")
 
     return following
 

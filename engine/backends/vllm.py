@@ -12,7 +12,7 @@ from treadle.engine.backends import models, vllm_process
 from treadle.engine.backends.protocol import Chunk, Profile, Request
 from treadle.engine.settings import CPU_MODEL, GPU_MODEL, Settings
 from treadle.engine.threads import in_thread
-from treadle.grammars.errors import BackendError, TreadleError, UsageError, one_line
+from treadle.grammars.errors import BackendError, Refused, TreadleError, UsageError, one_line
 
 if TYPE_CHECKING:
     pass
@@ -110,7 +110,7 @@ class VllmBackend:
         except Exception as error:
             if self.engine.errored:
                 raise BackendError(f"the vLLM engine died: {vllm_process.explain('its process ended')}") from error
-            raise BackendError(f"vLLM refused a request: {one_line(error.__cause__ or error)}") from error
+            raise Refused(f"vLLM refused a request: {one_line(error.__cause__ or error)}") from error
 
     async def close(self) -> None:
         try:

@@ -5,10 +5,13 @@ import logging
 import os
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from treadle.engine.data import tables
+from treadle.engine.data.workbooks import Workbook
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -43,6 +46,10 @@ def _json_lines(data: bytes) -> list[Any]:
         except ValueError as error:
             raise ValueError(f"line {number} is not JSON: {getattr(error, 'msg', error)}") from None
     return rows
+
+
+def _delimited(data: bytes, delimiter: str | None = None) -> list[dict[str, Any]]:
+    return tables.whole(tables.delimited(partial(io.StringIO, _text(data)), delimiter))
 
 
 def _unpacked(data: bytes) -> io.BytesIO:
@@ -85,9 +92,9 @@ _READERS: dict[str, Callable[[bytes], Any]] = {
     ".json": _json,
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
-    ".csv": lambda data: tables.from_delimited(_text(data)),
-    ".tsv": lambda data: tables.from_delimited(_text(data), "\t"),
-    ".xlsx": lambda data: tables.from_workbook(_unpacked(data)),
+    ".csv": lambda data: _delimited(data),
+    ".tsv": lambda data: _delimited(data, "\t"),
+    ".xlsx": lambda data: tables.whole(Workbook(_unpacked(data))),
     ".pdf": _pdf,
     ".docx": _docx,
 }
@@ -100,10 +107,19 @@ def is_binary(path: Path) -> bool:
 def _read(path: Path, reader: Callable[[bytes], Any]) -> Any:
     if is_binary(path):
         raise UsageError(f"cannot read {path}: use a text file, or one of {', '.join(_READERS)}")
-    try:
+    with reading(path):
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
         return reader(path.read_bytes())
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong within becomes a UsageError that names the file."""
+    try:
+        yield
+    except UsageError:
+        raise
     except ImportError:
         raise UsageError(f"cannot read {path}: install Treadle with its `documents` extra") from None
     except Exception as error:  # document libraries raise errors of every kind for a damaged file
@@ -117,6 +133,11 @@ _DAMAGED = "it is damaged or locked: "
 
 def read_json(path: Path) -> Any:
     return _read(path, _json)
+
+
+def read_workbook(path: Path) -> Workbook:
+    book: Workbook = _read(path, lambda data: Workbook(_unpacked(data)))
+    return book
 
 
 def read_text(path: Path) -> str:

@@ -42,8 +42,10 @@ async def _routine(frame: Frame, routine: Routine, arguments: dict[str, Value]) 
 
 async def _sub_task(frame: Frame, instruction: Call) -> Value:
     task, written = str(instruction.task), instruction.do
-    given = {name: frame.get(name) for name in instruction.with_ if not (frame.is_body and name == "item")}
-    item = {"item": frame.get("item")} if frame.is_body else {}
+    # A batch's row is an item too: it comes last in the prompt, after what all rows share.
+    has_item = frame.is_body or (not frame.path and not frame.by_model and instruction.with_[-1:] == ["item"])
+    given = {name: frame.get(name) for name in instruction.with_ if not (has_item and name == "item")}
+    item = {"item": frame.get("item")} if has_item else {}
     if written:
         retry = uses_model(frame.run, written)
         return await _nested(

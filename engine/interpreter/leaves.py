@@ -33,7 +33,7 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
         materials = [*given.values(), *([item] if item else [])]
         if any(known.passages for known in given.values()):
             value = await _answer(frame, f"{frame.step}s", question, given, item)
-    if value.missed or (item and call.type.labels):
+    if value.missed or (call.type.labels and (item or not frame.run.cites)):
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))

@@ -20,6 +20,8 @@ from treadle.grammars.types import ValueType
 _MAX_CHARS_PER_TOKEN = 32
 _SLOW_TO_ENCODE = 20_000
 _RETRY_NOTE_TOKENS = 256
+_ENOUGH_EXAMPLES = 4
+"""So many show what is asked, and the question need not be computed again after each item."""
 
 
 class TooLong(Exception):
@@ -45,6 +47,8 @@ class Question:
         return prompts.leaf_brief(self.task, self.returns, self.descriptions, self.nullable, bool(self.examples))
 
     def _turn(self, material: str) -> str:
+        if material and len(self.examples) >= _ENOUGH_EXAMPLES:
+            return material
         return prompts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief))
 
     async def _prompt(self, run: Run, material: str, shared: str) -> tuple[list[int], int]:
@@ -57,7 +61,8 @@ class Question:
         def encode() -> list[int]:
             rules, shots = prompts.leaf_opening(self.nullable and not self.examples and context >= 2048)
             start = prompts.leaf_shared(shared, self._brief)
-            opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots))
+            block = decoder.profile.block if self.examples else 1
+            opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots), block)
             return [*opening, *decoder.vocabulary.encode(self._turn(material))]
 
         tokens = await asyncio.to_thread(encode) if len(material) > _SLOW_TO_ENCODE else encode()

@@ -65,6 +65,7 @@ class Run:
     """Gets each event, and whether the past already holds it."""
     rank: int
     deadline: asyncio.Timeout
+    cites: bool = True
     waited: float = 0.0
     """Seconds spent waiting for the model to load, which no limit counts."""
     pending: list[Pending] = field(default_factory=list)

@@ -77,6 +77,10 @@ class Grants:
             "mcp": abspath(mcp) if isinstance(mcp, str | PathLike) else None,
         }
         """What was granted by its path, as Runtime's arguments."""
+        placed = [
+            [abspath(s) if isinstance(s, str | PathLike) else s for s in specs] for specs in (tools, routines, folders)
+        ]
+        self.arguments = (*placed, self.files["mcp"] or mcp)
         for spec in tools:
             for function in load_functions(Path(spec)) if isinstance(spec, str | PathLike) else [spec]:
                 self.add(function if isinstance(function, Tool) else from_function(function))

@@ -54,12 +54,14 @@ def step_schema(variables: Mapping[str, Any], tools: Sequence[Signature], named:
     return {"anyOf": [form for form in forms if only in ("", form["properties"]["op"]["const"])]}
 
 
-async def generate(engine: Any, prompt: Sequence[int], schema: Schema) -> tuple[list[int], int]:
+async def generate(engine: Any, prompt: Sequence[int], schema: Schema, compact: bool = False) -> tuple[list[int], int]:
     """The tokens, and how many of the prompt's were cached."""
     from vllm.inputs import tokens_input
     from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
-    constraint = StructuredOutputsParams(json=json.dumps({**schema, "x-guidance": _SPACING}))
+    constraint = StructuredOutputsParams(
+        json=json.dumps({**schema, "x-guidance": {"whitespace_flexible": False} if compact else _SPACING})
+    )
     kind = RequestOutputKind.FINAL_ONLY
     params = SamplingParams(
         max_tokens=128, temperature=0, structured_outputs=constraint, detokenize=False, output_kind=kind

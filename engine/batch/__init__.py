@@ -1,0 +1,1 @@
+"""Batch jobs: many runs, streamed in and out, each finished exactly once."""

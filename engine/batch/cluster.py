@@ -1,0 +1,154 @@
+"""Rows on a Ray cluster, with one engine in each of its workers. Ray places the workers and restarts those that die."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from treadle.engine.batch.workers import BadRow, LocalWorker
+from treadle.engine.results import RunRequest
+from treadle.engine.session import Caller, Session
+from treadle.engine.threads import in_thread
+from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.grants import Grants
+from treadle.grammars.errors import BackendError, TreadleError, UsageError, one_line
+
+_PATIENCE_SECONDS = 900
+_MAX_LOSSES = 5
+
+
+class _Host:
+    """The actor. A worker's journal would be lost with it, so it keeps none."""
+
+    def __init__(self, recipe: Mapping[str, Any]) -> None:
+        self._recipe = recipe
+        self._worker: LocalWorker | None = None
+
+    async def ready(self) -> TreadleError | None:
+        try:
+            if not self._worker:
+                session = Session(**{**self._recipe, "grants": Grants(*self._recipe["grants"])})
+                self._worker = LocalWorker(session, Caller(cites=False))
+            await self._worker.session.connect()
+        except TreadleError as error:
+            return error
+        return None
+
+    async def execute(self, name: str, request: RunRequest) -> dict[str, Any] | Exception:
+        """An error is returned, since Ray would wrap one that is raised."""
+        if error := await self.ready():
+            return error
+        assert self._worker
+        try:
+            return await self._worker.execute("", name, request, False)
+        except (BadRow, TreadleError) as problem:
+            return problem
+
+
+class Cluster:
+    def __init__(self, ray: Any, hosts: list[Any], width: int) -> None:
+        self._ray, self.width = ray, width * len(hosts)
+        self._loads: dict[Any, int] = {}
+        """The rows in flight on each worker that is up."""
+        self._joining: dict[Any, asyncio.Task[None]] = {}
+        self._failure: Exception | None = None
+        self._joined = asyncio.Event()
+        for host in hosts:
+            self._await(host)
+
+    def _await(self, host: Any) -> None:
+        self._loads.pop(host, None)
+        if host not in self._joining:
+            self._joining[host] = asyncio.create_task(self._join(host))
+
+    async def _join(self, host: Any) -> None:
+        while True:
+            try:
+                self._failure = await host.ready.remote() or self._failure
+                break
+            except self._ray.exceptions.ActorUnavailableError:
+                await asyncio.sleep(1)
+            except self._ray.exceptions.RayError as error:
+                self._failure = BackendError(f"a Ray worker cannot start: {one_line(error)}")
+                break
+        del self._joining[host]
+        self._loads[host] = 0
+        self._joined.set()
+
+    async def _least_loaded(self) -> Any:
+        while not self._loads:
+            self._joined.clear()
+            try:
+                await asyncio.wait_for(self._joined.wait(), _PATIENCE_SECONDS)
+            except TimeoutError:
+                raise BackendError(f"Ray has had no worker for {_PATIENCE_SECONDS} s") from None
+        if self._failure:
+            raise self._failure
+        return min(self._loads, key=self._loads.__getitem__)
+
+    async def execute(self, scope: str, name: str, request: RunRequest, again: bool) -> dict[str, Any]:
+        for _ in range(_MAX_LOSSES):
+            self._loads[host := await self._least_loaded()] += 1
+            try:
+                outcome: dict[str, Any] | Exception = await host.execute.remote(name, request)
+            except self._ray.exceptions.RayActorError as error:
+                outcome = BackendError(f"Ray's workers keep dying: {one_line(error)}")
+            else:
+                if isinstance(outcome, BackendError) and host in self._loads:  # its engine is dead, so it starts anew
+                    self._ray.kill(host, no_restart=False)
+            if not isinstance(outcome, BackendError):
+                if host in self._loads:
+                    self._loads[host] -= 1
+                if isinstance(outcome, Exception):
+                    raise outcome
+                return outcome
+            self._await(host)
+        assert isinstance(outcome, Exception)
+        raise outcome
+
+    def close(self) -> None:
+        for task in self._joining.values():
+            task.cancel()
+
+
+@asynccontextmanager
+async def cluster(address: str, session: Session) -> AsyncIterator[Cluster]:
+    """A worker for each set of GPUs that one engine needs, or in a cluster without GPUs for each node."""
+    if not find_spec("ray"):
+        raise UsageError("Ray is not installed: install Treadle with its `ray` extra")
+    for name, target in session.grants.callables.items():
+        if isinstance(target, Tool) and (target.approval or not target.repeatable):
+            raise UsageError(
+                f"with Ray a lost worker's rows run again, so {name} must be repeatable and need no approval"
+            )
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
+
+    if own := not ray.is_initialized():
+        try:
+            await in_thread(lambda: ray.init(address, log_to_driver=False, logging_level=logging.ERROR))
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise BackendError(f"cannot reach Ray at {address}: {one_line(error)}") from None
+    arguments, hosts = session.settings.engine_args, []
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        gpus = arguments.get("tensor_parallel_size", 1) * arguments.get("pipeline_parallel_size", 1)
+        needs = [{"num_gpus": gpus} for node in nodes for _ in range(int(node.get("GPU", 0) // gpus))]
+        needs = needs or [{"num_cpus": node["CPU"]} for node in nodes if node.get("CPU")]
+        actor: Any = ray.remote(max_restarts=-1, max_concurrency=2 * session.settings.concurrency)(_Host)
+        hosts = [actor.options(**need).remote(session.recipe()) for need in needs]
+        if not hosts:
+            raise UsageError(f"the Ray cluster at {address} has no node that can hold an engine")
+        workers = Cluster(ray, hosts, session.settings.concurrency)
+        try:
+            yield workers
+        finally:
+            workers.close()
+    finally:
+        for host in hosts:
+            ray.kill(host)
+        if own:
+            await in_thread(ray.shutdown)

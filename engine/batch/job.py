@@ -1,0 +1,107 @@
+"""Keeps a window of rows in flight, and hands their results on in the order of the input."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from treadle.engine.batch.ledger import new_scope
+from treadle.engine.batch.orders import Brief, Order
+from treadle.engine.batch.sources import Source
+from treadle.engine.batch.workers import BadRow, Worker, refusal
+from treadle.grammars import jsontext
+
+_LOOKAHEAD = 16
+"""How many times its width a job may run ahead of its slowest row."""
+Result = dict[str, Any]
+
+
+@dataclass
+class Batch:
+    source: Source
+    brief: Brief
+    worker: Worker
+    first: int | None = None
+    """Only so many rows."""
+
+    def orders(self) -> Iterator[Order]:
+        """The ids that requests have had are kept on disk, since they would be the one thing that grows."""
+        with closing(sqlite3.connect("", check_same_thread=False)) as seen:
+            seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, line) WITHOUT ROWID")
+            for number, row in enumerate(islice(self.source.rows(), self.first), 1):
+                order = self.brief.order(number, row, self.source.columns is not None)
+                if order.is_request and row.values.get("id") is not None:
+                    query = "INSERT INTO ids VALUES (?, ?) ON CONFLICT DO UPDATE SET line = line RETURNING line"
+                    if (line := seen.execute(query, (str(order.id), row.line)).fetchone()[0]) != row.line:
+                        problem = f"line {row.line}: the id {jsontext.dump(order.id)} is already used in line {line}"
+                        order = order._replace(request=None, problem=problem)
+                yield order
+
+    async def _execute(self, order: Order, scope: str, again: bool) -> Result:
+        try:
+            name = f"{order.number}-{order.digest[:8]}"
+            result = (
+                await self.worker.execute(scope, name, order.request, again)
+                if order.request
+                else refusal(str(order.problem))
+            )
+        except BadRow as error:
+            result = refusal(f"line {order.row.line}: {error}")
+        return result | {"id": str(order.id), "line": order.row.line}
+
+    async def results(
+        self,
+        orders: Iterable[Order],
+        scope: str = "",
+        again: bool = False,
+        known: Callable[[Order], Result | None] = lambda order: None,
+    ) -> AsyncGenerator[list[tuple[Order, Result, bool]], None]:
+        """Each order with its result and whether that was `known`, in groups of those that are ready together."""
+        scope, width, loop = scope or new_scope(), self.worker.width, asyncio.get_running_loop()
+        window: deque[tuple[Order, asyncio.Future[Result], bool]] = deque()
+        running: set[asyncio.Future[Result]] = set()
+        failures: list[BaseException] = []
+        waiting, moved = iter(orders), asyncio.Event()
+
+        def ended(task: asyncio.Future[Result]) -> None:
+            running.discard(task)
+            moved.set()
+            if not task.cancelled() and (error := task.exception()):
+                failures.append(error)
+
+        try:
+            while True:
+                while (
+                    not failures
+                    and len(running) < width
+                    and len(window) < _LOOKAHEAD * width
+                    and (order := next(waiting, None))
+                ):
+                    if result := known(order):
+                        (future := loop.create_future()).set_result(result)
+                    else:
+                        running.add(future := asyncio.create_task(self._execute(order, scope, again)))
+                        future.add_done_callback(ended)
+                    window.append((order, future, bool(result)))
+                ready = []
+                while window and window[0][1].done() and not window[0][1].exception():
+                    order, future, was_known = window.popleft()
+                    ready.append((order, future.result(), was_known))
+                if ready:
+                    yield ready
+                    await asyncio.sleep(0)
+                elif running:  # after a failure, too, so that no tool is cut off halfway
+                    moved.clear()
+                    await moved.wait()
+                elif failures:
+                    raise failures[0]
+                else:
+                    return
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)

@@ -1,0 +1,76 @@
+"""A job's output file, which is only ever extended, or replaced whole."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic_core import to_json
+
+from treadle.engine.batch.orders import Order
+from treadle.engine.data.writing import csv_line, unused
+from treadle.grammars.errors import Conflict, UsageError
+
+
+def cells_of(order: Order) -> dict[str, Any]:
+    """The columns that a row brought. For a request they are its id, its task and its inputs."""
+    cells = order.row.cells
+    if not order.is_request:
+        return cells
+    inputs = cells["inputs"] if isinstance(cells.get("inputs"), dict) else {}
+    own = {key: value for key, value in cells.items() if key not in ("id", "inputs", "program", "limits", "labels")}
+    return {"id": order.id, **own, **{unused(name, [*own, "id"]): value for name, value in inputs.items()}}
+
+
+class Layout:
+    def __init__(self, path: Path, columns: Sequence[str], delimiter: str) -> None:
+        if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv"):
+            raise UsageError(f"the output must be a .jsonl, .csv or .tsv file, not {path}")
+        self._delimiter = {".csv": ";" if delimiter == ";" else ",", ".tsv": "\t"}.get(suffix)
+        self._columns = columns
+        self.header = b""
+        if self._delimiter:
+            added = (unused(name, columns) for name in ("answer", "probability", "error"))
+            self.header = csv_line([*columns, *added], self._delimiter).encode("utf-8-sig")
+
+    def line(self, order: Order, result: dict[str, Any]) -> bytes:
+        if not self._delimiter:
+            return to_json(result) + b"\n"
+        cells, probability = cells_of(order), result.get("probability")
+        added = [result["answer"], probability and round(probability, 4), result["error"]]
+        if self._delimiter == ";":  # where that parts the cells, a comma marks the decimals
+            added = [str(value).replace(".", ",") if isinstance(value, float) else value for value in added]
+        return csv_line([*map(cells.get, self._columns), *added], self._delimiter).encode()
+
+
+class Output:
+    """Given all of the job's lines from the first, it checks those that the file has and appends the rest."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: BinaryIO = path.open("a+b")
+        self._file.seek(0)
+        self._unchecked = os.fstat(self._file.fileno()).st_size
+
+    def write(self, data: bytes) -> None:
+        if self._unchecked:
+            present = self._file.read(min(len(data), self._unchecked))
+            if not data.startswith(present):
+                raise self._changed()
+            data, self._unchecked = data[len(present) :], self._unchecked - len(present)
+        if data:
+            self._file.write(data)
+            self._file.flush()
+
+    def check_end(self) -> None:
+        if self._unchecked:
+            raise self._changed()
+
+    def _changed(self) -> Conflict:
+        return Conflict(f"{self._path} has been changed since this job wrote it: move it away or choose another name")
+
+    def close(self) -> None:
+        try:
+            os.fsync(self._file.fileno())
+        finally:
+            self._file.close()

@@ -1,0 +1,95 @@
+"""The command that runs many rows."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from treadle.serving import options
+from treadle.serving.options import Common, Granted
+
+if TYPE_CHECKING:
+    from treadle.engine.batch.restarting import Progress
+    from treadle.engine.batch.summary import BatchSummary
+
+
+def batch(
+    rows: Annotated[Path, Argument(metavar="IN", help="Requests in .jsonl, or rows in .jsonl, .csv, .tsv or .xlsx.")],
+    *,
+    target: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv or .tsv file.")],
+    task: Annotated[str | None, Option("--task", metavar="TASK", help="What to do with each row.")] = None,
+    program: options.ProgramFile = None,
+    returns: options.Returns = None,
+    labels: options.Labels = None,
+    examples: options.Examples = None,
+    inputs: options.Inputs = None,
+    column: Annotated[options.Pairs, Option(metavar="NAME", help="Give the model only this column.")] = None,
+    plan: Annotated[bool, Option("--plan", help="Let the model write steps for each row.")] = False,
+    reason: Annotated[bool, Option("--reason", help="Run a chain for each row.")] = False,
+    expected: Annotated[str | None, Option(metavar="COLUMN", help="Known answers, to print the accuracy.")] = None,
+    first: Annotated[int | None, Option(metavar="N", min=1, help="Only the first rows.")] = None,
+    deadline: Annotated[float | None, Option(metavar="SECONDS", help="For each row; the limit `seconds`.")] = None,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Run the rows again that are not done.")] = False,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    granted: Granted,
+    common: Common,
+    no_store: options.NoStore = False,
+    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Run each row of a file. Run the same command again to finish a job that was stopped."""
+    from treadle.engine.runtime import Runtime
+    from treadle.serving import arguments, output
+
+    given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}
+    given |= {"labels": arguments.labels(labels, examples), "inputs": arguments.inputs(inputs), "columns": column}
+    given |= {"mode": "reason" if reason else "run", "expected": expected, "first": first, "ray": ray}
+    settings = granted.keywords() | common.keywords(no_store)
+    settings["limits"] |= {} if deadline is None else {"seconds": deadline}
+    with output.private_stdout() as stdout, Runtime(**settings) as runtime:
+        with _bar() as report:
+            summary = runtime.batch(rows, target, **given, retry_failed=retry_failed, on_progress=report)
+        if as_json:
+            output.say(summary.model_dump_json(), stdout)
+        print(*_lines(summary), sep="\n", file=sys.stderr)
+    raise Exit(0 if summary.ok else 1)
+
+
+def _lines(summary: "BatchSummary") -> Iterator[str]:
+    statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.items())
+    yield f"{summary.rows} rows: {statuses or 'none'}" + f" ({summary.earlier} from before)" * bool(summary.earlier)
+    if summary.latency:
+        latency = ", ".join(f"{name} {seconds:.3g} s" for name, seconds in summary.latency.items())
+        yield f"{summary.seconds:.1f} s, {summary.rows_per_second} rows/s; latency {latency}"
+    if summary.accuracy is not None:
+        yield f"accuracy {summary.accuracy:.1%} on {summary.compared} rows"
+    if not summary.ok:
+        yield "the output gives each row's error; --retry-failed runs those rows again"
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[["Progress"], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "{task.description}",
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("starting", total=None)
+
+        def report(now: "Progress") -> None:
+            if now.finished == now.earlier:  # rows from before must not count towards the rate
+                bar.reset(task, total=now.total, completed=now.finished)
+            rate = f"{bar.tasks[0].speed or 0:.1f} rows/s" + f", {now.failed} failed" * bool(now.failed)
+            bar.update(task, total=now.total, completed=now.finished, description=rate)
+
+        yield report
