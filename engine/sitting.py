@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 
 from treadle.engine import events
 from treadle.engine.chain.driver import Chain
@@ -95,7 +94,8 @@ class Sitting:
 
     def _end(self, value: Value, status: Status, error: str | None) -> Result:
         budget = self._run.budget
-        spent = {"instructions": budget.instructions, "discarded_outputs": budget.discarded, **asdict(budget.cost)}
+        spent = {name: getattr(budget.cost, name) for name in Usage.TOKENS}
+        spent |= {"instructions": budget.instructions, "discarded_outputs": budget.discarded}
         result = Result(
             id=self._job.id,
             status=status,

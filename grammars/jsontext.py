@@ -64,12 +64,17 @@ def size(value: Any) -> int:
     return len(to_json(value))
 
 
-def plain(value: Any) -> Any:
-    """A private copy of a Python value as JSON data. Raises ValueError if it has no JSON form."""
+def compact(value: Any) -> bytes:
+    """Raises ValueError if a Python value has no JSON form."""
     try:
-        copy = json.loads(to_json(value), parse_constant=_finite)
+        return to_json(value)
     except PydanticSerializationError as error:
         raise ValueError(str(error)) from None
+
+
+def plain(value: Any) -> Any:
+    """A private copy of a Python value as JSON data. Raises ValueError if it has no JSON form."""
+    copy = json.loads(compact(value), parse_constant=_finite)
     check_nesting(copy)
     return copy
 

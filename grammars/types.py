@@ -56,7 +56,7 @@ class ValueType:
         if isinstance(spec, ValueType):
             return spec
         if spec is None or isinstance(spec, str | list | dict):
-            return _from_json(jsontext.dump(jsontext.plain(spec)))
+            return _from_json(jsontext.compact(spec))
         try:
             adapter = TypeAdapter[Any](spec)
             return ValueType(adapter.json_schema(schema_generator=SchemaWriter), adapter)
@@ -136,13 +136,13 @@ def _validator_class(schema: Schema) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _from_json(text: str) -> ValueType:
+def _from_json(text: bytes) -> ValueType:
     if len(text) > MAX_SCHEMA_BYTES:
         raise ValueError(f"the schema is larger than {MAX_SCHEMA_BYTES:,} bytes")
-    spec = jsontext.parse(text)
+    jsontext.check_nesting(spec := jsontext.parse(text.decode()))
     if isinstance(spec, list):
         if len(spec) < 2 or len(set(map(jsontext.dump, spec))) < len(spec):
-            raise ValueError(f"a choice needs two or more labels, all different, not {text[:200]}")
+            raise ValueError(f"a choice needs two or more labels, all different, not {jsontext.dump(spec)[:200]}")
         return ValueType({"enum": spec})
     if isinstance(spec, dict):
         return ValueType(_checked(spec))

@@ -111,6 +111,11 @@ async def test_a_prefix_is_cached_up_to_its_last_block_even_after_other_work(bac
     assert len(prompt) - 32 < chunk.cached <= len(prompt)
 
 
+async def test_a_sampled_request_with_a_prompt_of_several_passes(backend):
+    request = Request(asking(backend, "five six " * 1500), 1, allowed=[100, 200], temperature=0.7, seed=1)
+    assert (await collect(backend, request))[0] in ([100], [200])
+
+
 async def test_the_engine_goes_on_after_a_request_is_dropped(backend):
     long = Request(asking(backend, "Count"), 40, grammar="%llguidance {}\nstart: /[0-9]{50}/")
     async with aclosing(backend.generate(long)) as chunks:

@@ -80,6 +80,7 @@ class RemoteBackend:
             raise BackendError(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        # No seed is sent, since one can kill a server that runs on a CPU, and its other users' work with it.
         body: dict[str, Any] = {
             "model": self._model,
             "prompt": request.prompt,
@@ -94,7 +95,6 @@ class RemoteBackend:
             "min_p": 0.0,
         }
         if request.temperature:
-            body["seed"] = request.seed
         if request.grammar:
             body["structured_outputs"] = {"grammar": request.grammar}
         if request.allowed:

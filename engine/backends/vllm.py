@@ -61,6 +61,8 @@ class VllmBackend:
             self.profile = dataclasses.replace(self.profile, pass_cost=_CPU_PASS_COST)
         self._ranks = config.parallel_config.data_parallel_size
         self._ids = itertools.count()
+        # On a CPU, vLLM's engine dies if the prompt of a request with a seed is computed in several passes.
+        self._takes_seeds = not cpu
         self._processes: set[Any] = set()
 
     @classmethod
@@ -84,7 +86,7 @@ class VllmBackend:
         params = SamplingParams(
             max_tokens=request.max_tokens,
             temperature=request.temperature,
-            seed=request.seed if request.temperature else None,
+            seed=request.seed if request.temperature and self._takes_seeds else None,
             structured_outputs=StructuredOutputsParams(grammar=request.grammar) if request.grammar else None,
             allowed_token_ids=allowed,
             logprob_token_ids=allowed if request.scored else None,

@@ -18,6 +18,8 @@ from treadle.grammars.instructions import INSTRUCTION, Closed
 
 _LARGE, _LARGE_IF_REPEATED = 512, 96
 _REMEMBERED = 256
+_SCALARS = frozenset((type(None), bool, int, float))
+_TAKEN_APART = frozenset((RunRequest, Result, LoopReport))
 _MAPPINGS = {"variables", "changed", "arguments", "inputs"}
 _REPEATED = {"instruction", "stack", "program", "labels", "setup"}
 _UNSTORED = {"path", "prompt", "template"}
@@ -47,7 +49,7 @@ class Packer:
         return to_json({name: self._field(name, value) for name, value, default in given if value is not default})
 
     def _field(self, name: str, value: Any) -> Any:
-        if value is None or isinstance(value, int | float):
+        if type(value) in _SCALARS or (type(value) is str and len(value) < _LARGE):
             return value
         if name in _MAPPINGS:
             return {"m": {key: self._value(member, _LARGE) for key, member in value.items()}}
@@ -55,15 +57,16 @@ class Packer:
             return [*(self._value(piece, 0) for piece in value[:-1]), *value[-1:]]
         if name == "loops":
             return [self._field("", loop) for loop in value]
-        if isinstance(value, RunRequest | Result | LoopReport):
-            given = {key: member for key, member in vars(value).items() if key in value.model_fields_set}
+        if type(value) in _TAKEN_APART:
+            fields_set = value.model_fields_set
+            given = {key: member for key, member in vars(value).items() if key in fields_set}
             if isinstance(value, RunRequest):  # these are kept beside it, as JSON
                 given |= {"returns": None, "limits": None, "fields": {}}
             return {"m": {key: self._field(key, member) for key, member in given.items()}}
         return self._value(value, _LARGE_IF_REPEATED if name in _REPEATED else _LARGE)
 
     def _value(self, value: Any, large: int) -> Any:
-        if value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < large):
+        if type(value) in _SCALARS or (type(value) is str and len(value) < large):
             return value
         if known := self._known.pop(id(value), None):
             self._known[id(value)] = known
