@@ -94,7 +94,6 @@ class RemoteBackend:
             "top_k": 0,
             "min_p": 0.0,
         }
-        if request.temperature:
         if request.grammar:
             body["structured_outputs"] = {"grammar": request.grammar}
         if request.allowed:
