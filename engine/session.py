@@ -47,8 +47,8 @@ class Caller:
     tools: Grants | None = None
     scope: str = ""
     stored: bool = True
-    cites: bool = True
-    """Look for the sources of a choice, too."""
+    in_bulk: bool = False
+    """One of a batch's many runs: it is first written with its first call, and a choice's sources are not sought."""
     check: Check | None = None
 
 
@@ -107,7 +107,7 @@ class Session:
         return task
 
     async def run(self, request: RunRequest, caller: Caller) -> Result:
-        """Raises UsageError for a request that is wrong in itself. Every other ending is a Result."""
+        """Raises UsageError or StoreError if the run cannot begin. Every other ending is a Result."""
         await self.connect()
         return await self.begin(
             self.job(request.id or new_id(), request, self.limits.changed(request.limits), caller), caller
@@ -126,6 +126,8 @@ class Session:
         with self.store.creating(caller.scope, start) as recorder:
             sitting = self.sitting(job, caller, recorder=recorder)
             sitting.note(start)
+            if not caller.in_bulk:
+                recorder.flush()
             return await sitting.finish()
 
     def job(self, name: str, request: RunRequest, limits: Limits, caller: Caller) -> Job:
@@ -158,7 +160,7 @@ class Session:
             "engine": self.engine,
         }
         make_run = partial(
-            Run, **shared | changes, tool_loop=caller.tool_loop, cites=caller.cites, rank=next(self._ranks)
+            Run, **shared | changes, tool_loop=caller.tool_loop, cites=not caller.in_bulk, rank=next(self._ranks)
         )
         return Sitting(job, make_run, past, recorder, caller.listener)
 

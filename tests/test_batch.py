@@ -8,14 +8,15 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 
 import batch_job
 import pytest
-from helpers import ROOT, call, ret, treadle, value, var, write
+from helpers import ROOT, call, leaf, ret, treadle, value, var, write
 from openpyxl import Workbook
 
 from treadle import BackendError, UsageError, tool
-from treadle.testing import last_turn
+from treadle.testing import ScriptedEngine, last_turn
 
 MOOD = {"task": "Good or bad?", "returns": ["good", "bad"]}
 
@@ -215,6 +216,31 @@ async def test_it_reads_only_so_far_ahead_and_one_process_has_the_output(scripte
     assert len(started) == 32
     gate.set()
     assert (await job).rows == 200
+
+
+def test_each_run_keeps_to_one_rank_and_runs_spread_over_them(scripted):
+    ranks = []
+
+    class Noting(ScriptedEngine):
+        def generate(self, request):
+            ranks.append((last_turn(self.chat.vocabulary.decode(request.prompt)).split()[1], request.affinity % 2))
+            return super().generate(request)
+
+    program = [leaf("First?", ["n"]), leaf("Second?", ["n"])]
+    scripted(engine=Noting(answers=lambda prompt: "so")).batch([{"n": n} for n in range(6)], program=program)
+    assert sorted(Counter(rank for _, rank in set(ranks)).items()) == [(0, 3), (1, 3)]
+
+
+def test_examples_end_with_a_cache_block_and_the_row_stands_alone(scripted):
+    engine, seen = ScriptedEngine(answers=mood), []
+    engine.profile = replace(engine.profile, block=32)
+    examples = [{"input": f"text {n}", "answer": "good"} for n in range(4)]
+    labels = {"mood": {"labels": ["good", "bad"], "examples": examples}}
+    program = [leaf("Which?", ["text"], ["good", "bad"])]
+    scripted(engine=engine).run(program=program, inputs={"text": "awful"}, labels=labels, on_event=seen.append)
+    [prompt] = [event.prompt for event in seen if hasattr(event, "prompt")]
+    own = [*engine.chat.vocabulary.encode("awful"), *engine.chat.reply]
+    assert prompt[-len(own) :] == own and (len(prompt) - len(own)) % 32 == 0
 
 
 def numbers(folder, count):

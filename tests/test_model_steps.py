@@ -117,6 +117,41 @@ def test_a_guess_after_a_failed_loop_is_not_done(scripted):
     assert result.status == "failed" and "weigh failed: OSError: down" in result.error
 
 
+def test_a_bare_read_or_sub_task_means_the_frames_own_task(scripted):
+    steps = [{"op": "read", "from": "notes"}, {"op": "call", "with": ["passages"], "returns": "integer"}, ret("answer")]
+    result = scripted(steps, [14]).run("How many days?", inputs={"notes": "Returns take 14 days. " * 20}, returns=int)
+    reading, asking, _ = result.export()["instructions"]
+    assert (result.answer, reading["find"], asking["task"]) == (14, "How many days?", "How many days?")
+
+
+def test_a_sub_task_that_is_a_tools_name_calls_the_tool(scripted):
+    def double(n: int) -> int:
+        return 2 * n
+
+    runtime = scripted([loop("xs", leaf("double")), ret("results")], tools=[double])
+    assert runtime.run("Go", inputs={"xs": [1, 2]}).answer == [2, 4]
+
+
+@pytest.mark.parametrize(("error", "pointed"), [(OSError("no route"), True), (KeyError("Ely"), False)])
+def test_a_tool_that_is_down_is_replaced_by_its_like(scripted, error, pointed):
+    @tool(repeatable=True)
+    def rain(town: str) -> float:
+        """Yesterday's rain."""
+        raise error
+
+    @tool(repeatable=True)
+    def wind(town: str) -> float:
+        """The speed of the air."""
+
+    @tool(repeatable=True)
+    def logged_rain(town: str) -> float:
+        """Yesterday's rain, from the logbook."""
+
+    runtime = scripted([call("rain", town="Ely"), GIVE_UP], tools=[rain, wind, logged_rain])
+    runtime.run("How wet was Ely?")
+    assert ("Use logged_rain in its place" in runtime.engine.prompts[-1]) == pointed
+
+
 def test_a_variables_name_is_not_an_answer(scripted):
     assert scripted([write("6 * 7"), value("value"), ret("value")]).run("Go").answer == 42
 

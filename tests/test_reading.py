@@ -187,3 +187,14 @@ def test_nothing_outside_a_granted_folder_can_be_read(scripted, folder, file):
 def test_a_folder_needs_a_grant(scripted):
     with pytest.raises(UsageError, match="papers is not a variable"):
         scripted().run(program=[read("papers", file="a.txt")])
+
+
+def test_search_follows_a_title_that_the_best_passage_names(scripted):
+    documents = [
+        {"name": "Kiln", "text": "The kiln has a burner from Hotworks."},
+        {"name": "Glaze", "text": "The maker of this glaze is based in a town far away from here, as labels say."},
+        {"name": "Hotworks", "text": "Founded in Stoke."},
+    ]
+    program = [read("documents", find="Who makes the kiln's burner?", count=2)]
+    found = scripted().run(program=program, inputs={"documents": documents}).answer
+    assert [passage["place"] for passage in found] == ["Kiln", "Hotworks"]

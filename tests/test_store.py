@@ -164,7 +164,7 @@ def test_a_file_of_format_1_opens_whole(store):
 
 def test_a_folder_that_cannot_hold_it(scripted, tmp_path):
     (tmp_path / "file").touch()
-    result = scripted(store=tmp_path / "file/runs.db").run(program=[ret("1")])
-    assert result.status == "failed" and "cannot be used" in result.error
+    with pytest.raises(StoreError, match="cannot be used"):
+        scripted(store=tmp_path / "file/runs.db").run(program=[ret("1")])
     with pytest.raises(StoreError):
         Store(tmp_path).runs()

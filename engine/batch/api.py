@@ -90,7 +90,7 @@ async def _batch(
         async with cluster(address, session) as workers:
             yield Batch(source, brief, workers, first)
     else:
-        yield Batch(source, brief, LocalWorker(session, replace(caller, cites=False)), first)
+        yield Batch(source, brief, LocalWorker(session, replace(caller, in_bulk=True)), first)
 
 
 def _source(rows: Rows, again: bool) -> sources.Source:

@@ -31,7 +31,7 @@ class _Host:
         try:
             if not self._worker:
                 session = Session(**{**self._recipe, "grants": Grants(*self._recipe["grants"])})
-                self._worker = LocalWorker(session, Caller(cites=False))
+                self._worker = LocalWorker(session, Caller(in_bulk=True))
             await self._worker.session.connect()
         except TreadleError as error:
             return error

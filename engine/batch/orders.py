@@ -98,7 +98,8 @@ class Brief:
         values = {key: value for key, value in row.values.items() if key != self.expected}
         named = next((key for key in row.cells if key.lower() == "id"), None)
         row_id = row.cells[named] if named and row.cells[named] is not None else number
-        is_request = not is_table and (not (self.task or self.program) or values.keys() <= _REQUEST_KEYS)
+        like_one = values.keys() <= _REQUEST_KEYS or isinstance(values.get("inputs"), dict)
+        is_request = not is_table and (like_one or not (self.task or self.program))
         request, problem = None, row.problem
         try:
             if not problem:

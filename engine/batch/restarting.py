@@ -17,7 +17,7 @@ from treadle.engine.batch.output import Layout, Output, cells_of
 from treadle.engine.batch.summary import BatchSummary, Tally
 from treadle.engine.threads import in_thread
 from treadle.grammars import jsontext
-from treadle.grammars.errors import Conflict
+from treadle.grammars.errors import Conflict, UsageError
 
 
 class Progress(NamedTuple):
@@ -52,14 +52,18 @@ class _Job:
         """Checks the input and the output against the ledger, before any work. Gives the file to write to."""
         ledger, source = self.ledger, self.batch.source
         columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
+        unseen = self.batch.brief.expected
         for order in self.batch.orders():
             self._total += 1
             columns |= dict.fromkeys(cells_of(order))
+            unseen = None if unseen in order.row.cells else unseen
             if old := ledger.get(order.number):
                 failed |= not old.is_done
                 if old.digest != order.digest and (old.is_done or not self.retry):
                     advice = "choose another file" if old.is_done else "add --retry-failed"
                     raise Conflict(f"line {order.row.line} is not the row that {self.path} has a result for: {advice}")
+        if unseen and self._total:
+            raise UsageError(f"no row has the known answer {unseen!r}")
         if self._total < ledger.count:
             raise Conflict(f"{self.path} has {ledger.count} rows, and the input {self._total}: choose another file")
         self._layout = Layout(self.path, list(columns), source.delimiter)

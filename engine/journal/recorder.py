@@ -8,7 +8,7 @@ from contextlib import suppress
 from treadle.engine import events
 from treadle.engine.journal.codec import KINDS, Packer
 from treadle.engine.journal.database import Database
-from treadle.grammars.errors import StoreError
+from treadle.grammars.errors import TreadleError
 
 _AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished, events.RunFinished)
 _LATEST_SECONDS = 0.1
@@ -40,17 +40,19 @@ class Recorder:
         self.hold(event, at)
         if isinstance(event, events.RunFinished):
             self.flush(event.result.status)
+        elif isinstance(event, events.RunResumed):
+            self.flush("running")
         elif isinstance(event, _AT_ONCE) or len(self._rows) >= _MOST_WAITING:
             self.flush(sync=isinstance(event, events.ToolStarted) and not event.repeatable)
         elif not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_LATEST_SECONDS, self._flush_if_possible)
 
     def _flush_if_possible(self) -> None:
-        with suppress(StoreError):  # the rows stay, and the next commit that the run waits for reports it
+        with suppress(TreadleError):  # the rows stay, and the next commit that the run waits for reports it
             self.flush()
 
     def flush(self, status: str | None = None, sync: bool = False) -> None:
-        """With a `status`, the run has ended and is given up. Raises StoreError, having written nothing."""
+        """With a `status` other than running, the run is given up. Raises StoreError, having written nothing."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -61,7 +63,8 @@ class Recorder:
                 connection.executemany("INSERT OR IGNORE INTO uses VALUES (?, ?)", [(key, name) for name in blobs])
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(key, *row) for row in self._rows])
             if status:
-                connection.execute("UPDATE runs SET status = ?, owner = NULL WHERE key = ?", (status, key))
+                owner = self._database.owner() if status == "running" else None
+                connection.execute("UPDATE runs SET status = ?, owner = ? WHERE key = ?", (status, owner, key))
         self._key = key
         self._rows.clear()
         blobs.clear()

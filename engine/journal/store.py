@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -19,7 +19,7 @@ from treadle.engine.journal.recorder import Recorder
 from treadle.engine.journal.setup import Setup
 from treadle.engine.results import Record, Result, Status
 from treadle.engine.settings import Settings
-from treadle.grammars.errors import Conflict, UnknownRun, UsageError, one_line
+from treadle.grammars.errors import Conflict, StoreError, UnknownRun, UsageError, one_line
 
 _TITLE = 200
 
@@ -157,7 +157,7 @@ class Store:
                 history.live = False
                 yield history, Recorder(self._database, name, row.key, len(history.everything))
             finally:
-                with self._database.transaction(write=True) as connection:
+                with suppress(StoreError), self._database.transaction(write=True) as connection:
                     release = "UPDATE runs SET owner = NULL WHERE key = ? AND owner = ?"
                     connection.execute(release, (row.key, self._database.owner()))
 

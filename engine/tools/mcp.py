@@ -33,6 +33,7 @@ class Server(Closed):
     """The tools to grant, if not all."""
     repeatable: list[str] = []
     """The tools that are safe to retry. A server's own hints are not trusted with that."""
+    approval: list[str] = []
     start_seconds: float = 30
 
     @model_validator(mode="after")
@@ -96,7 +97,9 @@ class Connection:
             page = await client.list_tools(cursor=page.next_cursor)
             offered += page.tools
         granted = self._server.tools
-        if missing := {*(granted or ()), *self._server.repeatable} - {entry.name for entry in offered}:
+        if missing := {*(granted or ()), *self._server.repeatable, *self._server.approval} - {
+            entry.name for entry in offered
+        }:
             raise ValueError(f"it has no tool named {min(missing)}")
         return [self._tool(client, entry) for entry in offered if granted is None or entry.name in granted]
 
@@ -108,7 +111,9 @@ class Connection:
             return _value(await asyncio.wrap_future(pending))
 
         signature = Signature(entry.name, entry.description or "", ValueType.of(entry.input_schema).schema)
-        return Tool(signature, call, repeatable=entry.name in self._server.repeatable)
+        return Tool(
+            signature, call, entry.name in self._server.repeatable, approval=entry.name in self._server.approval
+        )
 
     async def close(self) -> None:
         self._closing.set()
