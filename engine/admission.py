@@ -16,6 +16,10 @@ class Admission:
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
 
+    @property
+    def waiting(self) -> int:
+        return sum(not turn.done() for _, _, turn in self._waiting)
+
     @asynccontextmanager
     async def slot(self, rank: int) -> AsyncIterator[None]:
         if self.load < self.slots:

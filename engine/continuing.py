@@ -106,7 +106,10 @@ async def _go_on(
     recorder: Recorder,
     caller: Caller,
 ) -> Result:
-    setup, at = session.setup(job), max(stored.at for stored in kept)
+    setup, at = (
+        session.setup(job, replace(caller, note=caller.note or origin.setup.note)),
+        max(stored.at for stored in kept),
+    )
     resumed = events.RunResumed("", recorder.name, setup, list(setup.changes_since(origin.setup)))
     for event in added:
         recorder.hold(event, at)

@@ -30,6 +30,7 @@ class Sampling:
     """Report the probability of the choices that were made."""
     rank: int = 0
     """The run's place in the order of arrival."""
+    salt: str = ""
 
 
 @dataclass(slots=True)
@@ -83,7 +84,15 @@ class Decoder:
     async def think(self, prompt: Sequence[int], budget: int, sampling: Sampling) -> Output:
         """A thought of at most `budget` free tokens, closed so that the answer can follow it."""
         close = self.vocabulary.encode_template(THINK_CLOSE)
-        request = Request([*prompt], budget, stop=close, temperature=sampling.temperature, seed=sampling.seed)
+        request = Request(
+            [*prompt],
+            budget,
+            stop=close,
+            temperature=sampling.temperature,
+            seed=sampling.seed,
+            affinity=sampling.rank,
+            salt=sampling.salt,
+        )
         async with self.admission.slot(sampling.rank):
             chunks = [chunk async for chunk in self.backend.generate(request)]
         tokens = [token for chunk in chunks for token in chunk.tokens]
@@ -178,6 +187,7 @@ class _Draft:
             seed=sampling.seed + begun,
             written=begun,
             affinity=sampling.rank,
+            salt=sampling.salt,
             **plan,
         )
         output.cost.model_requests += 1

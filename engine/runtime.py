@@ -79,7 +79,7 @@ class Runtime:
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Runs a task or a program. Raises UsageError for bad input; any other ending is in the result's `status`."""
-        return self._wait(self.session.run(requests.request(task, options), self._caller(options)))
+        return self.on_own_loop(self.session.run(requests.request(task, options), self._caller(options)))
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """`run` for async code. Async tools run on the caller's event loop."""
@@ -87,7 +87,7 @@ class Runtime:
 
     def reason(self, question: str, **options: Unpack[ReasonOptions]) -> Result:
         """Has the model refine one state, round by round. A chain that stops unfinished is `unconverged`."""
-        return self._wait(self.session.run(requests.request(question, options, "reason"), self._caller(options)))
+        return self.on_own_loop(self.session.run(requests.request(question, options, "reason"), self._caller(options)))
 
     async def areason(self, question: str, **options: Unpack[ReasonOptions]) -> Result:
         return await self._await(
@@ -100,7 +100,7 @@ class Runtime:
     def batch(self, rows: Rows, output: File, **options: Unpack[FileOptions]) -> BatchSummary: ...
     def batch(self, rows: Rows, output: File | None = None, **options: Any) -> Any:
         """Runs each row. It gives the results in order, or streams them to `output` as a restartable job."""
-        return self._wait(self._batch(rows, output, options, self._caller(options)))
+        return self.on_own_loop(self._batch(rows, output, options, self._caller(options)))
 
     @overload
     async def abatch(self, rows: Rows, **options: Unpack[BatchOptions]) -> list[RowResult]: ...
@@ -116,7 +116,9 @@ class Runtime:
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
         """Goes on with a stored run, repeating no call that it finished."""
-        return self._wait(continuing.resume(self.session, run_id, requests.amendments(options), self._caller(options)))
+        return self.on_own_loop(
+            continuing.resume(self.session, run_id, requests.amendments(options), self._caller(options))
+        )
 
     async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
         amendments = requests.amendments(options)
@@ -125,7 +127,7 @@ class Runtime:
     def approve(self, run_id: str, **options: Unpack[ApproveOptions]) -> Result:
         """Decides on the calls that a paused run waits for, and goes on with it."""
         amendments, decision = requests.amendments(options), requests.decision(options)
-        return self._wait(continuing.resume(self.session, run_id, amendments, self._caller(options), decision))
+        return self.on_own_loop(continuing.resume(self.session, run_id, amendments, self._caller(options), decision))
 
     async def aapprove(self, run_id: str, **options: Unpack[ApproveOptions]) -> Result:
         amendments, decision = requests.amendments(options), requests.decision(options)
@@ -134,7 +136,7 @@ class Runtime:
     def fork(self, run_id: str, at: str | int, **options: Unpack[ForkOptions]) -> Result:
         """Starts a new run that shares all before the step `at`, and does everything from there afresh."""
         name, amendments = options.get("id"), requests.amendments(options)
-        return self._wait(continuing.fork(self.session, run_id, str(at), name, amendments, self._caller(options)))
+        return self.on_own_loop(continuing.fork(self.session, run_id, str(at), name, amendments, self._caller(options)))
 
     async def afork(self, run_id: str, at: str | int, **options: Unpack[ForkOptions]) -> Result:
         name, amendments = options.get("id"), requests.amendments(options)
@@ -144,7 +146,9 @@ class Runtime:
 
     def replay(self, run_id: str, **options: Unpack[ReplayOptions]) -> Replay:
         """Executes a stored run again from its recorded outputs and results, up to the first difference."""
-        return self._wait(continuing.replay(self.session, run_id, requests.amendments(options), self._caller(options)))
+        return self.on_own_loop(
+            continuing.replay(self.session, run_id, requests.amendments(options), self._caller(options))
+        )
 
     async def areplay(self, run_id: str, **options: Unpack[ReplayOptions]) -> Replay:
         amendments = requests.amendments(options)
@@ -154,7 +158,7 @@ class Runtime:
         tools = Grants(given) if (given := options.get("tools")) else None
         check = Check.of(rule) if (rule := options.get("check")) else None
         return Caller(
-            options.get("on_event"), self._own_tool_loop, tools, stored=options.get("store") is not False, check=check
+            options.get("on_event"), self.tool_loop, tools, stored=options.get("store") is not False, check=check
         )
 
     def _acaller(self, options: Mapping[str, Any]) -> Caller:
@@ -163,7 +167,7 @@ class Runtime:
 
     def start(self) -> None:
         """Loads the model now, so that the first run does not wait for it."""
-        self._wait(self._start())
+        self.on_own_loop(self._start())
 
     async def _start(self) -> None:
         await self.session.connect()
@@ -197,7 +201,7 @@ class Runtime:
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
 
-    def _own_tool_loop(self) -> asyncio.AbstractEventLoop:
+    def tool_loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             self._tool_loop = self._tool_loop or background_loop("treadle-tools")
             return self._tool_loop
@@ -214,7 +218,7 @@ class Runtime:
     async def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(self._submit(work))
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
         future = self._submit(work)
         try:
             return future.result()

@@ -31,6 +31,7 @@ from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Program
 
 T = TypeVar("T")
+_BEHIND = 2**48
 _NO_PAST = Past(History("", []))
 
 
@@ -50,6 +51,12 @@ class Caller:
     in_bulk: bool = False
     """One of a batch's many runs: it is first written with its first call, and a choice's sources are not sought."""
     check: Check | None = None
+    salt: str = ""
+    """Callers with different salts share no prefix cache."""
+    background: bool = False
+    """Its outputs wait for those of every run that is not."""
+    note: Mapping[str, Any] | None = None
+    """Kept with the run, for the caller to read back."""
 
 
 class Session:
@@ -122,7 +129,7 @@ class Session:
             sitting = self.sitting(job, caller)
             sitting.note(job.start(None))
             return await sitting.finish()
-        start = job.start(self.setup(job))
+        start = job.start(self.setup(job, caller))
         with self.store.creating(caller.scope, start) as recorder:
             sitting = self.sitting(job, caller, recorder=recorder)
             sitting.note(start)
@@ -144,11 +151,12 @@ class Session:
         shared = {"settings": self.settings, "limits": self.limits, "allow_code": self._allow_code}
         return {**shared, "grants": self.grants.arguments, "backend": self.backend}
 
-    def setup(self, job: Job) -> Setup:
+    def setup(self, job: Job, caller: Caller) -> Setup:
         own = job.request.program and job.request.program.name
         granted: Mapping[str, Tool | Routine] = {name: target for name, target in job.callables.items() if name != own}
         setup = Setup.of(self.settings, job.limits, self.grants, self._allow_code, granted)
-        return setup.model_copy(update={"check": job.check.origin}) if job.check else setup
+        own_parts = {"check": job.check and job.check.origin, "note": caller.note or {}}
+        return setup.model_copy(update=own_parts) if job.check or caller.note else setup
 
     def sitting(
         self, job: Job, caller: Caller, past: Past = _NO_PAST, recorder: Recorder | None = None, **changes: Any
@@ -160,7 +168,12 @@ class Session:
             "engine": self.engine,
         }
         make_run = partial(
-            Run, **shared | changes, tool_loop=caller.tool_loop, cites=not caller.in_bulk, rank=next(self._ranks)
+            Run,
+            **shared | changes,
+            tool_loop=caller.tool_loop,
+            cites=not caller.in_bulk,
+            salt=caller.salt,
+            rank=next(self._ranks) + caller.background * _BEHIND,
         )
         return Sitting(job, make_run, past, recorder, caller.listener)
 

@@ -16,7 +16,7 @@ from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
 from treadle.engine.results import Result, Status, Usage
 from treadle.grammars import jsontext
-from treadle.grammars.errors import StoreError, TreadleError, Unconverged, UsageError, past_limit
+from treadle.grammars.errors import BackendError, Refused, StoreError, TreadleError, Unconverged, UsageError, past_limit
 
 
 class Sitting:
@@ -70,8 +70,8 @@ class Sitting:
             return self._end(Value(None), error.status, str(error))
         except TimeoutError:
             return self._end(Value(None), "limit", past_limit("seconds", self._job.limits.seconds))
-        except asyncio.CancelledError:
-            self._end(Value(None), "cancelled", INTERRUPTED)
+        except asyncio.CancelledError as cancelling:
+            self._end(Value(None), "cancelled", str(cancelling) or INTERRUPTED)
             raise
         return self._end(value, "done", None)
 
@@ -114,7 +114,10 @@ class Sitting:
         )
         try:
             if self._recorder:
-                self._recorder.add(events.RunFinished("", result), self._seconds)
+                cut_off = error == INTERRUPTED or (
+                    isinstance(self.problem, BackendError) and not isinstance(self.problem, Refused)
+                )
+                self._recorder.finish(events.RunFinished("", result), self._seconds, cut_off)
         except StoreError as problem:
             result, self.problem = result.model_copy(update={"status": "failed", "error": str(problem)}), problem
         result._returns, result._history, result._problem = self._job.returns, self._exported, self.problem

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from treadle.serving.commands import batch, running, stored
+from treadle.serving.commands import batch, operating, running, stored
 from treadle.serving.options import grouped
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for _command in (
         running.run,
         running.reason,
         batch.batch,
+        operating.serve,
         stored.runs,
         stored.show,
         running.resume,
@@ -28,7 +29,7 @@ for _command in (
         running.replay,
         running.fork,
     ),
-    *(stored.export, stored.delete),
+    *(stored.export, stored.delete, operating.doctor),
 ):
     app.command()(grouped(_command))
 

@@ -1,4 +1,4 @@
-"""The transformers back end on tiny models with random weights. It needs no download, and uses a GPU if there is one."""
+"""The transformers back end on tiny models with random weights. It needs no download, and uses any GPU."""
 
 import pytest
 import torch

@@ -111,6 +111,13 @@ async def test_a_prefix_is_cached_up_to_its_last_block_even_after_other_work(bac
     assert len(prompt) - 32 < chunk.cached <= len(prompt)
 
 
+async def test_salts_share_no_cache_and_the_engine_reports_itself_well(backend):
+    prompt = asking(backend, "seven eight " * 100)
+    cached = [(await collect(backend, Request(prompt, 1, allowed=[100], salt=salt)))[1].cached for salt in "aba"]
+    assert cached[:2] == [0, 0] and cached[2] > 150
+    await backend.check()
+
+
 async def test_a_sampled_request_with_a_prompt_of_several_passes(backend):
     request = Request(asking(backend, "five six " * 1500), 1, allowed=[100, 200], temperature=0.7, seed=1)
     assert (await collect(backend, request))[0] in ([100], [200])

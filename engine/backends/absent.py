@@ -22,6 +22,9 @@ class AbsentBackend:
     def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         raise BackendError("a replay runs no model")
 
+    async def check(self) -> None:
+        pass
+
     async def close(self) -> None:
         pass
 

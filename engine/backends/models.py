@@ -25,7 +25,7 @@ def locate(model: str, weights: bool = True) -> Path:
     files: dict[str, Any] = {"allow_patterns": _TOKENIZER_FILES + ["*.safetensors"] * weights, "ignore_patterns": "*/*"}
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(model, local_files_only=True, **files))
-        if _complete(folder, weights):
+        if is_complete(folder, weights):
             return folder
     try:
         return Path(snapshot_download(model, **files))
@@ -34,7 +34,7 @@ def locate(model: str, weights: bool = True) -> Path:
         raise UsageError(f"the model {model} is neither a folder nor a model that can be fetched: {reason}") from None
 
 
-def _complete(folder: Path, weights: bool) -> bool:
+def is_complete(folder: Path, weights: bool) -> bool:
     shards = sorted(folder.glob("*.safetensors"))
     wanted = max((int(shard.stem.rpartition("-of-")[2]) for shard in shards if "-of-" in shard.stem), default=1)
     return (folder / "tokenizer_config.json").exists() and (not weights or len(shards) >= wanted)

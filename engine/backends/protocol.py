@@ -29,6 +29,8 @@ class Request:
     """How many of the prompt's last tokens are the start of the output that this request continues."""
     affinity: int = 0
     """Requests with the same number go to the same cache."""
+    salt: str = ""
+    """Requests with different salts share no cached prefix."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,5 +65,8 @@ class Backend(Protocol):
 
     def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """Closing the generator cancels the request. Raises BackendError."""
+
+    async def check(self) -> None:
+        """Raises BackendError if it has stopped working."""
 
     async def close(self) -> None: ...

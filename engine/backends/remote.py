@@ -94,6 +94,8 @@ class RemoteBackend:
             "top_k": 0,
             "min_p": 0.0,
         }
+        if request.salt:
+            body["cache_salt"] = request.salt
         if request.grammar:
             body["structured_outputs"] = {"grammar": request.grammar}
         if request.allowed:
@@ -106,6 +108,12 @@ class RemoteBackend:
         cached = (answer["usage"].get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         logprobs = {int(key.removeprefix("token_id:")): score for key, score in scores.items()}
         yield Chunk(part["token_ids"], cached, True, logprobs)
+
+    async def check(self) -> None:
+        try:
+            await self._send("/v1/models", timeout=5)
+        except UsageError as error:
+            raise BackendError(str(error)) from None
 
     async def close(self) -> None:
         await self._client.aclose()

@@ -69,7 +69,7 @@ class ScriptedEngine:
         answers = self._by_phrase(answers) if isinstance(answers, Mapping) else answers
         self._answer = answers if callable(answers) else _in_order(answers, "answers")
         self._targets: dict[tuple[Any, ...], bytes] = {}
-        self._recent: deque[list[int]] = deque(maxlen=4)
+        self._recent: deque[tuple[str, list[int]]] = deque(maxlen=4)
 
     def _by_phrase(self, answers: Mapping[str, Any]) -> Callable[[str], Any]:
         def answer(prompt: str) -> Any:
@@ -113,8 +113,10 @@ class ScriptedEngine:
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         vocabulary = self.chat.vocabulary
-        cached = max((_shared(request.prompt[:-1], seen) for seen in self._recent), default=0)
-        self._recent.append(history := list(request.prompt))
+        cached = max(
+            (_shared(request.prompt[:-1], seen) for salt, seen in self._recent if salt == request.salt), default=0
+        )
+        self._recent.append((request.salt, history := list(request.prompt)))
         written = b"".join(vocabulary.pieces[token] for token in history[len(history) - request.written :])
         matcher = LLMatcher(vocabulary.guidance, request.grammar, log_level=0) if request.grammar else None
         if matcher and matcher.is_error():
@@ -131,6 +133,9 @@ class ScriptedEngine:
             yield Chunk((token,), cached, last, scores if request.scored else None)
             if last:
                 return
+
+    async def check(self) -> None:
+        pass
 
     async def close(self) -> None:
         self._targets.clear()

@@ -15,9 +15,16 @@ from treadle.grammars.schemas import json_hole
 _UNLIKELY = "qz7 k"
 
 
+def gpus() -> list[str]:
+    """The NVIDIA GPUs' names, found without loading torch."""
+    if not (smi := shutil.which("nvidia-smi")):
+        return []
+    listed = subprocess.run([smi, "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
+    return [] if listed.returncode else listed.stdout.strip().splitlines()
+
+
 def _default_engine() -> str:
-    smi = shutil.which("nvidia-smi") if find_spec("vllm") else None
-    return "vllm" if smi and b"GPU" in subprocess.run([smi, "-L"], capture_output=True).stdout else "transformers"
+    return "vllm" if find_spec("vllm") and gpus() else "transformers"
 
 
 def _installed(module: str, engine: str) -> None:

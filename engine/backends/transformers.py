@@ -29,18 +29,18 @@ class Prefixes:
     def __init__(self, capacity: int, croppable: bool) -> None:
         self._capacity = capacity
         self._croppable = croppable
-        self._entries: list[tuple[list[int], Any]] = []
+        self._entries: list[tuple[list[int], Any, str]] = []
 
-    def take(self, prompt: list[int]) -> tuple[list[int], Any]:
+    def take(self, prompt: list[int], salt: str = "") -> tuple[list[int], Any]:
         """The cache with the longest start of `prompt`, short of its last token, whose logits are needed."""
-        shared = [len(os.path.commonprefix([tokens, prompt[:-1]])) for tokens, _ in self._entries]
+        shared = [len(os.path.commonprefix([tokens, prompt[:-1]])) * (own == salt) for tokens, _, own in self._entries]
         if not self._croppable:
-            shared = [n if n == len(tokens) else 0 for n, (tokens, _) in zip(shared, self._entries, strict=True)]
+            shared = [n if n == len(tokens) else 0 for n, (tokens, *_) in zip(shared, self._entries, strict=True)]
         if not (length := max(shared, default=0)):
             # Without a config every layer keeps all its tokens, so that sliding-window models can be cropped too.
             return [], DynamicCache() if self._croppable else None
         index = len(shared) - 1 - shared[::-1].index(length)
-        tokens, cache = self._entries[index]
+        tokens, cache, _ = self._entries[index]
         if len(tokens) - length > _WORTH_KEEPING:
             cache = copy.deepcopy(cache)
         else:
@@ -49,9 +49,9 @@ class Prefixes:
             cache.crop(length - len(tokens))
         return tokens[:length], cache
 
-    def put(self, tokens: list[int], cache: Any) -> None:
-        self._entries.append((tokens, cache))
-        while len(self._entries) > 1 and sum(len(tokens) for tokens, _ in self._entries) > self._capacity:
+    def put(self, tokens: list[int], cache: Any, salt: str = "") -> None:
+        self._entries.append((tokens, cache, salt))
+        while len(self._entries) > 1 and sum(len(tokens) for tokens, *_ in self._entries) > self._capacity:
             del self._entries[0]
 
 
@@ -105,7 +105,7 @@ class TransformersBackend:
 
     def _passes(self, request: Request) -> Iterator[Chunk]:
         """One forward pass at each turn, so that a cancelled request stops soon, even within a long prompt."""
-        tokens, cache = self._prefixes.take(request.prompt)
+        tokens, cache = self._prefixes.take(request.prompt, request.salt)
         cached, waiting, decoded = len(tokens), request.prompt[len(tokens) :], 0
         mask = self._masks.get_cfg_logits_processor(request.grammar) if request.grammar else None
         random = torch.Generator().manual_seed(request.seed)
@@ -126,7 +126,10 @@ class TransformersBackend:
                 yield Chunk((token,), cached, not waiting, scores)
         except GeneratorExit:
             pass
-        self._prefixes.put(tokens, cache)
+        self._prefixes.put(tokens, cache, request.salt)
+
+    async def check(self) -> None:
+        pass
 
     async def close(self) -> None:
         async with self._turn:

@@ -95,7 +95,7 @@ class VllmBackend:
             output_kind=RequestOutputKind.DELTA,
         )
         outputs = self.engine.generate(
-            tokens_input(request.prompt),
+            tokens_input(request.prompt, cache_salt=request.salt or None),
             params,
             f"treadle-{next(self._ids)}",
             data_parallel_rank=request.affinity % self._ranks if self._ranks > 1 else None,
@@ -110,9 +110,12 @@ class VllmBackend:
                     scores = {token: s.logprob for token, s in part.logprobs[0].items()} if part.logprobs else None
                     yield Chunk(part.token_ids, output.num_cached_tokens or 0, output.finished, scores)
         except Exception as error:
-            if self.engine.errored:
-                raise BackendError(f"the vLLM engine died: {vllm_process.explain('its process ended')}") from error
+            await self.check()
             raise Refused(f"vLLM refused a request: {one_line(error.__cause__ or error)}") from error
+
+    async def check(self) -> None:
+        if self.engine.errored:
+            raise BackendError(f"the vLLM engine died: {vllm_process.explain('its process ended')}")
 
     async def close(self) -> None:
         try:

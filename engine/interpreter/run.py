@@ -65,6 +65,7 @@ class Run:
     """Gets each event, and whether the past already holds it."""
     rank: int
     deadline: asyncio.Timeout
+    salt: str = ""
     cites: bool = True
     waited: float = 0.0
     """Seconds spent waiting for the model to load, which no limit counts."""
@@ -110,7 +111,7 @@ class Run:
 
     def _sampling(self, path: str, attempt: Attempt, scored: bool = False) -> Sampling:
         temperature = max(attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
-        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, scored, self.rank)
+        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, scored, self.rank, self.salt)
 
     async def reply_to(self, path: str, turn: list[int], attempt: Attempt) -> list[int]:
         """A prompt whose user turn is complete, continued to where the model's answer starts."""

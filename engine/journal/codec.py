@@ -36,6 +36,10 @@ def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=16).hexdigest()
 
 
+def stored_fields(event: events.Event) -> list[tuple[str, Any]]:
+    return [(name, getattr(event, name)) for name, _ in _FIELDS[type(event)]]
+
+
 class Packer:
     """Packs the events of one run. Values never change in place, so one that comes again is known by its identity."""
 

@@ -16,7 +16,7 @@ _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
 _TABLES = (
     """CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, scope TEXT NOT NULL,
-       title TEXT NOT NULL, created REAL NOT NULL, status TEXT NOT NULL, owner TEXT)""",
+       title TEXT NOT NULL, created REAL NOT NULL, status TEXT NOT NULL, owner TEXT, cut_off INTEGER NOT NULL)""",
     "CREATE INDEX runs_by_scope ON runs (scope, key)",
     """CREATE TABLE events (run INTEGER, number INTEGER, at REAL NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
        data BLOB NOT NULL, PRIMARY KEY (run, number)) WITHOUT ROWID""",
@@ -90,6 +90,13 @@ class Database:
                 marks = (f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}")
                 modes = ("PRAGMA auto_vacuum = INCREMENTAL", "PRAGMA journal_mode = WAL")
                 connection.executescript(";".join((*modes, "BEGIN", *marks, *_TABLES, "COMMIT")))
+
+    def check(self) -> None:
+        with self.transaction(write=True):
+            pass
+        with self.transaction() as connection:
+            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise self.damaged(verdict)
 
     def scrub(self) -> None:
         """Gives back the space of what was deleted, and empties the write-ahead log, which may hold copies of it."""

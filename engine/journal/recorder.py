@@ -10,7 +10,7 @@ from treadle.engine.journal.codec import KINDS, Packer
 from treadle.engine.journal.database import Database
 from treadle.grammars.errors import TreadleError
 
-_AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished, events.RunFinished)
+_AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished)
 _LATEST_SECONDS = 0.1
 _MOST_WAITING = 2000
 
@@ -38,20 +38,23 @@ class Recorder:
         if type(event).__name__ not in KINDS:
             return
         self.hold(event, at)
-        if isinstance(event, events.RunFinished):
-            self.flush(event.result.status)
-        elif isinstance(event, events.RunResumed):
+        if isinstance(event, events.RunResumed):
             self.flush("running")
         elif isinstance(event, _AT_ONCE) or len(self._rows) >= _MOST_WAITING:
             self.flush(sync=isinstance(event, events.ToolStarted) and not event.repeatable)
         elif not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_LATEST_SECONDS, self._flush_if_possible)
 
+    def finish(self, event: events.RunFinished, at: float, cut_off: bool) -> None:
+        """A run that was `cut_off` did not end by its own doing or its user's wish, so a server may take it up."""
+        self.hold(event, at)
+        self.flush(event.result.status, cut_off=cut_off)
+
     def _flush_if_possible(self) -> None:
         with suppress(TreadleError):  # the rows stay, and the next commit that the run waits for reports it
             self.flush()
 
-    def flush(self, status: str | None = None, sync: bool = False) -> None:
+    def flush(self, status: str | None = None, sync: bool = False, cut_off: bool = False) -> None:
         """With a `status` other than running, the run is given up. Raises StoreError, having written nothing."""
         if self._timer:
             self._timer.cancel()
@@ -64,7 +67,9 @@ class Recorder:
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(key, *row) for row in self._rows])
             if status:
                 owner = self._database.owner() if status == "running" else None
-                connection.execute("UPDATE runs SET status = ?, owner = ? WHERE key = ?", (status, owner, key))
+                connection.execute(
+                    "UPDATE runs SET status = ?, owner = ?, cut_off = ? WHERE key = ?", (status, owner, cut_off, key)
+                )
         self._key = key
         self._rows.clear()
         blobs.clear()

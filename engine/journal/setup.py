@@ -25,6 +25,7 @@ class Setup(Record):
     routines: dict[str, dict[str, Any]]
     check: str | None = None
     """The file or the name of a chain's check."""
+    note: dict[str, Any] = {}
 
     @classmethod
     def of(

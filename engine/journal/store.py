@@ -84,6 +84,16 @@ class Store:
             rows = connection.execute(query, (*values, -1 if count is None else count, skip)).fetchall()
         return [self._listed(_Row(*row)) for row in rows]
 
+    def interrupted(self, scope: str) -> list[str]:
+        """The runs that stopped with their process or its engine, the oldest first."""
+        with self._database.transaction() as connection:
+            query = f"{_SELECT} WHERE scope = ? AND (cut_off OR status = 'running') ORDER BY key"
+            return [row.name for row in map(_Row._make, connection.execute(query, (scope,))) if not self._is_live(row)]
+
+    def check(self) -> None:
+        """Raises StoreError unless the file is sound and can be written."""
+        self._database.check()
+
     def status(self, name: str) -> Status | None:
         """None if there is no such run."""
         with self._database.transaction() as connection:
@@ -112,7 +122,13 @@ class Store:
                 raise self._database.damaged(f"the run {name} cannot be read: {one_line(error)}") from None
         if (not kinds and found[-1].number + 1 != since + len(found)) if found else not since:
             raise self._database.damaged(f"events of the run {name} are missing")
-        return History(name, found, self._is_live(row))
+        if row.owner and not (live := self._is_live(row)) and self._has_ended(row):  # since these were read
+            return self.history(name, since, kinds)
+        return History(name, found, bool(row.owner) and live)
+
+    def _has_ended(self, row: _Row) -> bool:
+        with self._database.transaction() as connection:
+            return self._find(connection, row.name).owner != row.owner
 
     def setup(self, name: str) -> Setup:
         """What a run last ran with."""
@@ -134,7 +150,7 @@ class Store:
         def insert(connection: sqlite3.Connection) -> int:
             row = (name, scope, request.title[:_TITLE], time.time(), "running", self._database.owner())
             try:
-                return connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+                return connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", row).lastrowid or 0
             except sqlite3.IntegrityError:
                 raise taken from None
 

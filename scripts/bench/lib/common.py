@@ -5,8 +5,6 @@ import hashlib
 import json
 import os
 import platform
-import shutil
-import subprocess
 import sys
 import time
 from collections.abc import AsyncGenerator, Iterable
@@ -16,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.engine.backends.protocol import Backend, Chunk, Request
+from treadle.engine.backends.start import gpus
 from treadle.engine.settings import CPU_MODEL, Settings
 from treadle.serving.arguments import values
 
@@ -44,11 +43,7 @@ def say(text: str) -> None:
 
 
 def hardware() -> str:
-    if smi := shutil.which("nvidia-smi"):
-        names = subprocess.run([smi, "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
-        if not names.returncode:
-            return ", ".join(names.stdout.strip().splitlines())
-    return f"{os.cpu_count()} {platform.machine()} cores, no GPU"
+    return ", ".join(gpus()) or f"{os.cpu_count()} {platform.machine()} cores, no GPU"
 
 
 def table(rows: Iterable[Iterable[Any]]) -> str:
@@ -96,6 +91,9 @@ class Metered:
                 sent.cached, sent.passes = chunk.cached, sent.passes + len(chunk.tokens) - chunk.last
                 yield chunk
                 began = time.perf_counter()
+
+    async def check(self) -> None:
+        await self.backend.check()
 
     async def close(self) -> None:
         await self.backend.close()

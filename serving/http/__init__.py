@@ -1,0 +1,1 @@
+"""The HTTP server. It runs on the runtime's own event loop."""

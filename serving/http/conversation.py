@@ -1,0 +1,113 @@
+"""A chat completion's request as a request for a run."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from treadle.engine.results import RunRequest
+from treadle.grammars.errors import UsageError, one_line
+from treadle.grammars.instructions import Closed
+
+MODES = {"treadle": "run", "treadle-reason": "reason"}
+_NEUTRAL: dict[str, Any] = {"n": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0, "logprobs": False}
+_NEUTRAL |= {"tool_choice": "none", "store": True}
+_CHARACTERS_IN_A_TASK = 2000
+_ASKING_PARAGRAPH = 600
+
+
+class TextPart(Closed):
+    type: Literal["text"]
+    text: str
+
+
+class Message(BaseModel):
+    """Clients send an assistant's message back with every field that it came with, most of them empty."""
+
+    model_config = ConfigDict(extra="allow")
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[TextPart]
+    name: str | None = None
+
+    @model_validator(mode="after")
+    def _only_text(self) -> Self:
+        if used := [key for key, value in (self.model_extra or {}).items() if value]:
+            raise ValueError(f"`{used[0]}` cannot be honoured")
+        return self
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else "\n\n".join(part.text for part in self.content)
+
+
+class NamedSchema(Closed):
+    name: str = ""
+    description: str | None = None
+    schema_: dict[str, Any] = Field(alias="schema")
+    strict: bool | None = None
+
+
+class ResponseFormat(Closed):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+    @property
+    def returns(self) -> Any:
+        if self.type != "json_schema":
+            return "text" if self.type == "text" else {"type": "object"}
+        if not self.json_schema:
+            raise UsageError("`response_format` lacks its `json_schema`")
+        return self.json_schema.schema_
+
+
+class StreamOptions(Closed):
+    include_usage: bool = False
+
+
+class Completion(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    model: str
+    messages: list[Message] = Field(min_length=1)
+    response_format: ResponseFormat | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    temperature: float | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    user: str | None = None
+
+    @model_validator(mode="after")
+    def _can_be_honoured(self) -> Self:
+        for key, value in (self.model_extra or {}).items():
+            if value not in (None, [], {}) and value != _NEUTRAL.get(key):
+                raise ValueError(f"`{key}` cannot be honoured; leave it out")
+        if self.temperature and self.model == "treadle":
+            raise ValueError("`temperature` cannot be honoured, since the interpreter decodes greedily; leave it out")
+        if self.messages[-1].role != "user":
+            raise ValueError("the last message must be the user's")
+        return self
+
+    def request(self) -> RunRequest:
+        """Short texts are the task. A long one becomes an input, which keeps it outside the prompt."""
+        *earlier, last = self.messages
+        rules = "\n\n".join(message.text for message in earlier if message.role in ("system", "developer"))
+        turns = [f"{message.role}: {message.text}" for message in earlier if message.role in ("user", "assistant")]
+        inputs, task = {"conversation": "\n\n".join(turns)} if turns else {}, []
+        for name, text in (("background", rules), ("message", last.text)):
+            if len(text) > _CHARACTERS_IN_A_TASK:
+                inputs[name] = text
+            task.append(_ends(text) if name in inputs else text)
+        fields = {"task": "\n\n".join(filter(None, task)), "inputs": inputs, "mode": MODES[self.model]}
+        chained = {"temperature": self.temperature} if fields["mode"] == "reason" else {}
+        try:
+            returns = self.response_format.returns if self.response_format else "text"
+            return RunRequest.model_validate({**fields, **chained, "returns": returns})
+        except ValueError as error:
+            raise UsageError(one_line(error)) from None
+
+
+def _ends(text: str) -> str:
+    """People ask before a long text or after it."""
+    first, last = text.strip().partition("\n\n")[0], text.strip().rpartition("\n\n")[2]
+    return f"{first[:_ASKING_PARAGRAPH]}\n[...]\n{last[-_ASKING_PARAGRAPH:]}"

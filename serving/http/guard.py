@@ -1,0 +1,66 @@
+"""What every request passes first: who is asking, from where, and with how much."""
+
+import hashlib
+import hmac
+
+from starlette.datastructures import URL, Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from treadle.serving.http.errors import refusal
+from treadle.serving.http.settings import ServerSettings, is_loopback
+
+KEYLESS = "http"
+
+
+def scope_of(key: str) -> str:
+    """A key's runs are filed under this. It is slow to work out, so that the store does not give a weak key away."""
+    return f"key-{hashlib.pbkdf2_hmac('sha256', key.encode(), b'treadle scope', 100_000, 12).hex()}"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._max_body = app, settings.max_body
+        self._scopes = {(key := secret.get_secret_value()).encode(): scope_of(key) for secret in settings.api_key}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] == "/health":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        owner = self._owner(headers) if self._scopes else KEYLESS
+        if not owner:
+            problem = (401, "send a valid key, as `Authorization: Bearer KEY`")
+        elif not self._scopes and _is_from_a_page(headers):
+            problem = (403, "a server without a key takes no request from a web page, or under another host name")
+        elif (data := await self._body(headers, receive)) is None:
+            problem = (413, f"the body is larger than {self._max_body} bytes, the server's `max_body`")
+        elif data and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            problem = (415, "send the body as application/json")
+        else:
+            scope.setdefault("state", {}).update(owner=owner, data=data)
+            return await self._app(scope, receive, send)
+        return await refusal(*problem)(scope, receive, send)
+
+    def _owner(self, headers: Headers) -> str | None:
+        kind, _, given = headers.get("authorization", "").partition(" ")
+        sent = given.strip().encode("latin-1") if kind.lower() == "bearer" else b""
+        return next((owner for key, owner in self._scopes.items() if hmac.compare_digest(key, sent)), None)
+
+    async def _body(self, headers: Headers, receive: Receive) -> bytes | None:
+        if int(headers.get("content-length", 0)) > self._max_body:
+            return None
+        data = bytearray()
+        message: Message = {"more_body": True}
+        while message.get("more_body"):
+            data += (message := await receive()).get("body", b"")
+            if len(data) > self._max_body:
+                return None
+        return bytes(data) if message["type"] == "http.request" else None
+
+
+def _is_from_a_page(headers: Headers) -> bool:
+    """Browsers name the page behind a request. A page that has bent its own name to loopback shows in `Host`."""
+    try:
+        host = URL(f"//{headers.get('host', '')}").hostname
+    except ValueError:
+        return True
+    return not is_loopback(host) or "origin" in headers or headers.get("sec-fetch-site", "none") != "none"

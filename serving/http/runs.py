@@ -1,0 +1,160 @@
+"""The routes under /v1/runs."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import HTMLResponse
+from pydantic import Field
+
+from treadle.engine import events, requests
+from treadle.engine.journal.codec import stored_fields
+from treadle.engine.journal.store import Listed, scoped
+from treadle.engine.results import Result, RunRequest
+from treadle.grammars.errors import UnknownRun
+from treadle.grammars.instructions import Closed
+from treadle.serving.http.exchange import KEEP_ALIVE_SECONDS, asker, event_data, left, parsed, reply, stream, takes
+from treadle.serving.http.service import Active
+from treadle.serving.viewer import page
+
+router = APIRouter(prefix="/v1/runs", tags=["runs"])
+_POLL_SECONDS = 0.1
+_PRIVATE = ("setup", "name", "shown")
+
+
+class NewRun(RunRequest):
+    id: str | None = Field(None, pattern=r"^[^/\x00-\x1f]*[^/.\x00-\x1f][^/\x00-\x1f]*$", max_length=200)
+    background: bool = Field(False, exclude=True)
+
+
+class Resumption(Closed):
+    limits: dict[str, float | int] | None = None
+    background: bool = False
+
+
+class Approval(Resumption):
+    at: str | None = None
+    refuse: bool | str = False
+    result: Any = None
+
+
+async def _answer(request: Request, run: Active, background: bool) -> Response:
+    service, owner = asker(request)
+    result = await service.outcome(owner, run, None if background else left(request))
+    return reply(result, 202 if result.status == "running" else 200)
+
+
+@router.post("", response_model=Result, openapi_extra=takes(NewRun))
+async def create(request: Request) -> Response:
+    """Starts a run and waits for its result, or with `background` returns at once. A known `id` gives that run."""
+    (service, owner), body = asker(request), parsed(request, NewRun)
+    asked = RunRequest.model_construct(
+        body.model_fields_set - {"background"}, **{key: getattr(body, key) for key in RunRequest.model_fields}
+    )
+    if run := service.start(owner, asked, body.background):
+        return await _answer(request, run, body.background)
+    return reply(await service.result(owner, str(body.id)))
+
+
+@router.get("")
+async def listing(
+    request: Request,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
+) -> dict[str, list[Listed]]:
+    """The caller's runs, the newest first, under `data`."""
+    service, owner = asker(request)
+    found = await asyncio.to_thread(service.store.runs, limit, owner, offset)
+    return {"data": [run.model_copy(update={"id": run.id.removeprefix(scoped(owner, ""))}) for run in found]}
+
+
+@router.get("/{run_id}", response_model=Result)
+async def get(request: Request, run_id: str) -> Response:
+    """The run's result, or how far it has come."""
+    service, owner = asker(request)
+    return reply(await service.result(owner, run_id))
+
+
+@router.delete("/{run_id}", status_code=204)
+async def delete(request: Request, run_id: str) -> None:
+    """Cancels the run if it is in progress, and removes it."""
+    service, owner = asker(request)
+    await service.cancel(owner, run_id)
+    await asyncio.to_thread(service.store.delete, scoped(owner, run_id))
+
+
+@router.post("/{run_id}/cancel", response_model=Result)
+async def cancel(request: Request, run_id: str) -> Response:
+    """Stops the run. It can be resumed."""
+    service, owner = asker(request)
+    await service.cancel(owner, run_id)
+    return reply(await service.result(owner, run_id))
+
+
+@router.post("/{run_id}/resume", response_model=Result, openapi_extra=takes(Resumption))
+async def resume(request: Request, run_id: str) -> Response:
+    """Goes on with a run that did not finish."""
+    (service, owner), body = asker(request), parsed(request, Resumption)
+    return await _answer(request, service.resume(owner, run_id, body.limits, body.background), body.background)
+
+
+@router.post("/{run_id}/approve", response_model=Result, openapi_extra=takes(Approval))
+async def approve(request: Request, run_id: str) -> Response:
+    """Allows or refuses the calls that a paused run waits for, and goes on with it."""
+    (service, owner), body = asker(request), parsed(request, Approval)
+    run = service.resume(owner, run_id, body.limits, body.background, requests.decision(body.as_json()))
+    return await _answer(request, run, body.background)
+
+
+@router.get("/{run_id}/html", response_class=HTMLResponse)
+async def html(request: Request, run_id: str) -> Response:
+    """The run as one page."""
+    service, owner = asker(request)
+    history = await asyncio.to_thread(service.store.history, scoped(owner, run_id))
+    history.name = run_id
+    return HTMLResponse(await asyncio.to_thread(page.render, history), headers={"Cache-Control": "no-store"})
+
+
+@router.get("/{run_id}/events", response_class=Response)
+async def follow(
+    request: Request,
+    run_id: str,
+    after: Annotated[int, Query(ge=-1, lt=2**53)] = -1,
+    last_event_id: Annotated[int | None, Header(ge=-1, lt=2**53)] = None,
+) -> Response:
+    """The run's events as server-sent events, until it stops. `Last-Event-ID` or `after` rejoins the stream."""
+    service, owner = asker(request)
+    name, first = scoped(owner, run_id), (after if last_event_id is None else last_event_id) + 1
+    history = await asyncio.to_thread(service.store.history, name, first)
+
+    async def parts() -> AsyncIterator[str]:
+        found, number, quiet_since = history, first, time.monotonic()
+        while True:
+            if found.everything:
+                yield "".join(_sent(*stored) for stored in found.everything)
+                number, quiet_since = found.everything[-1].number + 1, time.monotonic()
+            elif time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS:
+                yield ": waiting\n\n"
+                quiet_since = time.monotonic()
+            if not found.live:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                found = await asyncio.to_thread(service.store.history, name, number)
+            except UnknownRun:
+                return
+
+    return stream(parts())
+
+
+def _sent(number: int, at: float, event: events.Event) -> str:
+    """How the server is set up is not the client's to know, and prompts are too large to stream."""
+    hidden = ("model",) if isinstance(event, events.ModelUsed) else _PRIVATE if not event.path else ("shown",)
+    data = {
+        name: value.as_json() if isinstance(value, Closed) else value
+        for name, value in stored_fields(event)
+        if name not in hidden
+    }
+    return f"id: {number}\nevent: {type(event).__name__}\n" + event_data({"path": event.path, "at": at, **data})

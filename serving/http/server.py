@@ -1,0 +1,73 @@
+"""The server's life: it listens, takes up old runs, watches the engine and drains."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable
+
+import uvicorn
+
+from treadle.engine.runtime import Runtime
+from treadle.grammars.errors import BackendError, UsageError
+from treadle.serving.http.app import make_app
+from treadle.serving.http.guard import KEYLESS, scope_of
+from treadle.serving.http.service import Service
+from treadle.serving.http.settings import ServerSettings
+
+_WATCH_SECONDS = 0.1
+_LAST_REPLIES_SECONDS = 5
+
+
+class Server:
+    def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
+        """Takes the port at once, so that one in use is reported before the model loads."""
+        self._runtime, self._settings = runtime, settings
+        self._socket = socket.socket(
+            socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP
+        )
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            self._socket.bind((settings.host, settings.port))
+        except OSError as error:
+            self._socket.close()
+            raise UsageError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        self.url = f"http://{host}:{self._socket.getsockname()[1]}"
+        self.stop = threading.Event()
+        """Set it to drain and end."""
+
+    def run(self, ready: Callable[[], None] = lambda: None) -> None:
+        """Blocks until it is stopped. Raises BackendError if an engine in this process dies."""
+        with self._socket:
+            self._runtime.start()
+            self._runtime.on_own_loop(self._serve(ready))
+
+    async def _serve(self, ready: Callable[[], None]) -> None:
+        settings, session = self._settings, self._runtime.session
+        service = Service(session, settings, self._runtime.tool_loop)
+        service.take_up([scope_of(key.get_secret_value()) for key in settings.api_key] or [KEYLESS])
+        options = {
+            "log_level": "warning",
+            "lifespan": "off",
+            "ws": "none",
+            "proxy_headers": False,
+            "server_header": False,
+        }
+        config = uvicorn.Config(make_app(service, settings), timeout_graceful_shutdown=_LAST_REPLIES_SECONDS, **options)  # type: ignore[arg-type]
+        http, backend, drain = uvicorn.Server(config), (await session.engine()).backend, settings.drain_seconds
+        serving = asyncio.create_task(http.serve([self._socket]))
+        try:
+            while not (http.started or serving.done()):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            ready()
+            while not (self.stop.is_set() or serving.done()):
+                await asyncio.sleep(_WATCH_SECONDS)
+                if not (session.settings.engine or "").startswith("http"):  # another server can come back by itself
+                    await backend.check()
+        except BackendError:
+            drain = 0
+            raise
+        finally:
+            await service.drain(drain)
+            http.should_exit = True
+            await serving

@@ -1,0 +1,176 @@
+"""The runs in progress: admitting them, waiting for them, cancelling them and taking them up after a restart."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from treadle.engine import continuing, events
+from treadle.engine.continuing import Amendments, Decision
+from treadle.engine.journal.history import INTERRUPTED
+from treadle.engine.journal.store import scoped
+from treadle.engine.results import Result, RunRequest, Usage
+from treadle.engine.session import Caller, Session, new_id
+from treadle.engine.settings import Limits
+from treadle.grammars import jsontext
+from treadle.grammars.errors import Conflict, TreadleError, UsageError
+from treadle.serving import output
+from treadle.serving.http.errors import Busy, Closing
+from treadle.serving.http.metrics import Metrics
+from treadle.serving.http.settings import ServerSettings
+
+Left: TypeAlias = Callable[[], Awaitable[Any]]
+"""Returns once the client has gone."""
+
+
+@dataclass
+class Active:
+    id: str
+    asked: str
+    """A fingerprint of its request."""
+    background: bool
+    begun: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: int = 0
+    task: asyncio.Task[Result] = field(init=False)
+
+
+class Service:
+    def __init__(
+        self, session: Session, settings: ServerSettings, tool_loop: Callable[[], asyncio.AbstractEventLoop]
+    ) -> None:
+        self.session, self.store, self.metrics = session, continuing.store_of(session), Metrics()
+        self.closing = False
+        self._settings, self._tool_loop = settings, tool_loop
+        self._active: dict[str, Active] = {}
+        self._counts: Counter[bool] = Counter()
+        for background, kind in enumerate(("interactive", "background")):
+            self.metrics.active.labels(kind).set_function(lambda key=bool(background): self._counts[key])  # type: ignore[misc]
+
+    def lowered(self, limits: Any) -> dict[str, Any]:
+        if not isinstance(limits := limits or {}, Mapping):
+            raise UsageError("`limits` must be an object")
+        most, asked = self.session.limits, self.session.limits.changed(limits)
+        for name in Limits.model_fields:
+            if getattr(asked, name) > getattr(most, name):
+                raise UsageError(
+                    f"a request can lower the limit `{name}`, but not raise it above {getattr(most, name)}"
+                )
+        return dict(limits)
+
+    def _launch(
+        self, owner: str, run: Active, work: Callable[[Caller], Coroutine[Any, Any, Result]], admit: bool = True
+    ) -> Active:
+        if self.closing:
+            raise Closing("the server is shutting down")
+        if admit and self._counts[run.background] >= self._settings.queue:
+            self.metrics.refused.inc()
+            raise Busy(f"the server has {self._settings.queue} such runs in progress, which is its `queue`")
+        name, measure = scoped(owner, run.id), self.metrics.listener()
+
+        def listen(event: events.Event) -> None:
+            measure(event)
+            if isinstance(event, events.RunStarted | events.RunResumed):
+                run.begun.set()
+
+        def ended(task: asyncio.Task[Result]) -> None:
+            del self._active[name]
+            self._counts[run.background] -= 1
+            run.begun.set()
+            if not task.cancelled() and (error := task.exception()) and not admit:
+                output.note(f"the run {name} cannot go on: {error}")
+
+        note = {"asked": run.asked, "background": run.background}
+        caller = Caller(listen, self._tool_loop, scope=owner, salt=owner, background=run.background, note=note)
+        run.task = self.session.spawn(work(caller))
+        run.task.add_done_callback(ended)
+        self._active[name] = run
+        self._counts[run.background] += 1
+        return run
+
+    def start(self, owner: str, request: RunRequest, background: bool) -> Active | None:
+        """None if that run is stored already, and not in progress."""
+        request = request.model_copy(update={"limits": self.lowered(request.limits)})
+        asked = jsontext.fingerprint(_in_order(request.model_dump(mode="json", exclude={"id"})))
+        if request.id:
+            run = self._active.get(name := scoped(owner, request.id))
+            if run or self.store.status(name):
+                if asked != (run.asked if run else self.store.setup(name).note.get("asked")):
+                    raise Conflict(f"the id {request.id} belongs to a different request")
+                return run
+        request = request.model_copy(update={"id": (run_id := request.id or new_id())})
+        return self._launch(owner, Active(run_id, asked, background), lambda caller: self.session.run(request, caller))
+
+    def resume(
+        self,
+        owner: str,
+        run_id: str,
+        limits: Any,
+        background: bool,
+        decision: Decision | None = None,
+        admit: bool = True,
+    ) -> Active:
+        if (name := scoped(owner, run_id)) in self._active:
+            raise Conflict(f"the run {run_id} is still running")
+        setup, most = self.store.setup(name), self.session.limits.model_dump()
+        kept = {key: min(value, most[key]) for key, value in setup.limits.items()}
+        amendments, run = (
+            Amendments(kept | self.lowered(limits)),
+            Active(run_id, setup.note.get("asked", ""), background),
+        )
+        return self._launch(
+            owner, run, lambda caller: continuing.resume(self.session, run_id, amendments, caller, decision), admit
+        )
+
+    async def outcome(self, owner: str, run: Active, left: Left | None) -> Result:
+        """Without `left` it waits only until the run is stored. A run that nobody waits for any more is cancelled."""
+        run.waiters += 1
+        other = asyncio.ensure_future(left() if left else run.begun.wait())
+        try:
+            await asyncio.wait([run.task, other], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            other.cancel()
+            run.waiters -= 1
+            if left and not (run.waiters or run.background):
+                run.task.cancel("its client has left")
+        if not run.task.done():
+            return Result(id=run.id, status="running", usage=Usage())
+        return await self.result(owner, run.id) if run.task.cancelled() else run.task.result()
+
+    async def result(self, owner: str, run_id: str) -> Result:
+        return await asyncio.to_thread(self.store.result, scoped(owner, run_id))
+
+    async def cancel(self, owner: str, run_id: str) -> None:
+        if run := self._active.get(scoped(owner, run_id)):
+            await run.begun.wait()
+            run.task.cancel("it was cancelled")
+            await asyncio.wait([run.task])
+
+    def is_active(self, owner: str, run_id: str) -> bool:
+        return scoped(owner, run_id) in self._active
+
+    def take_up(self, owners: Iterable[str]) -> None:
+        """Resumes the background runs that a shutdown, a crash or a dead engine cut off."""
+        for owner in owners:
+            for name in self.store.interrupted(owner):
+                try:
+                    if self.store.setup(name).note.get("background"):
+                        self.resume(owner, name.removeprefix(scoped(owner, "")), None, True, admit=False)
+                except TreadleError as error:
+                    output.note(f"the run {name} cannot go on: {error}")
+
+    async def drain(self, seconds: float) -> None:
+        """Lets runs end for so long, and then interrupts them."""
+        self.closing = True
+        if tasks := [run.task for run in self._active.values()]:
+            await asyncio.wait(tasks, timeout=seconds)
+            for task in tasks:
+                task.cancel(INTERRUPTED)
+            await asyncio.wait(tasks)
+
+
+def _in_order(value: Any) -> Any:
+    """Two clients may write the same request with its keys in different orders."""
+    if isinstance(value, dict):
+        return {key: _in_order(value[key]) for key in sorted(value)}
+    return list(map(_in_order, value)) if isinstance(value, list) else value
