@@ -5,8 +5,9 @@ COPY engine /tmp/treadle/src/treadle/engine
 COPY grammars /tmp/treadle/src/treadle/grammars
 COPY serving /tmp/treadle/src/treadle/serving
 COPY src/treadle/__init__.py src/treadle/testing.py src/treadle/py.typed /tmp/treadle/src/treadle/
-# The vllm extra makes pip keep to what the image's own vLLM needs.
+# The vllm extra makes pip keep to what the image's own vLLM needs. vLLM would fetch missing kernels at its start.
 RUN python3 -m pip install --no-cache-dir "/tmp/treadle[vllm,documents]" \
+    && vllm download-kernels \
     && rm -r /tmp/treadle \
     && useradd --create-home --uid 10001 treadle \
     && install -d -o treadle -g treadle -m 700 /store
@@ -21,8 +22,6 @@ ENV HOME=/home/treadle \
     TREADLE_STORE=/store/runs.db \
     TREADLE_HOST=0.0.0.0 \
     TREADLE_PORT=8000
-# vLLM would otherwise fetch FlashInfer's kernels when it first needs them.
-RUN vllm download-kernels
 
 WORKDIR /home/treadle
 VOLUME ["/models", "/store"]
