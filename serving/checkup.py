@@ -71,7 +71,7 @@ class _Checkup:
             raise UsageError(f"{self._folder} lacks its tokenizer_config.json, or some of its .safetensors files")
         for shard in self._folder.glob("*.safetensors"):
             try:
-                safe_open(shard, "numpy")  # type: ignore[no-untyped-call]
+                safe_open(shard, "numpy")
             except SafetensorError as error:
                 raise UsageError(f"{shard} is damaged: {error}") from None
         return str(self._folder)

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -125,7 +126,7 @@ async def cluster(address: str, session: Session) -> AsyncIterator[Cluster]:
                 f"with Ray a lost worker's rows run again, so {name} must be repeatable and need no approval"
             )
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    import ray
+    ray: Any = import_module("ray")
 
     if own := not ray.is_initialized():
         try:
