@@ -191,7 +191,9 @@ def _body(scope: Scope, item: Any) -> Template:
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     if "result" not in scope.without:
         yield seq('"expr":', expr, "}")
-    if not scope.variables and not scope.callables:  # with nothing to look at, working it out is all there is to do
+    # With nothing to look into, working it out is all there is to do.
+    is_plain = all(name in scope.seen and not isinstance(value, list | dict) for name, value in scope.variables.items())
+    if is_plain and not scope.callables and not (scope.variables and "value" in scope.without):
         yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
     values = [] if "value" in scope.without else [scope.returns.template]
     if scope.may_miss and not (values and "null" in scope.returns.kinds):

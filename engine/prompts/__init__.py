@@ -101,7 +101,9 @@ def step_openings(topics: frozenset[str]) -> list[Opening]:
     examples = [
         example_exchange(e) for e in data["examples"] if set(e["for"]) & ({"any", *topics} if topics else {"plain"})
     ]
-    return [(data["rules"], tuple(examples[start:])) for start in (0, -3, -1, len(examples))]
+    return [
+        (data["rules" if topics else "plain_rules"], tuple(examples[start:])) for start in (0, -3, -1, len(examples))
+    ]
 
 
 def leaf_opening(with_examples: bool) -> Opening:
