@@ -23,6 +23,8 @@ class Node:
     start: float
     end: float
     item: int | None = None
+    written: float | None = None
+    """When the model had written it."""
     instruction: Instruction | None = None
     is_round: bool = False
     stack: Sequence[str] = ()
@@ -57,7 +59,9 @@ class Tree:
         for _, at, event in history.standing:
             if isinstance(event, events.Decoded):  # it is noted when it ends
                 self._node(event.path, max(at - event.output.seconds, 0.0))
-            self._take(self._node(event.path, at), event)
+            self._take(node := self._node(event.path, at), event)
+            if isinstance(event, events.StepStarted) and node.of(events.Decoded):
+                node.written = at
         for node in self._nodes.values():
             if node.children and node.children[0].item is not None:
                 node.children.sort(key=lambda child: child.item or 0)

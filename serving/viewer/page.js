@@ -24,8 +24,12 @@ function prepare(node, parent) {
   node.children.forEach((child) => prepare(child, node));
   node.tokens = TOKENS.map((_, n) => [...node.outputs, ...node.children].reduce((sum, part) => sum + part.tokens[n], 0));
   node.troubled = node.error || node.retries || node.children.some((child) => child.troubled);
-  if (parent && (!node.children.length || node.outputs.length)) {
-    spans.push({ node, start: node.time[0], end: node.children.length ? node.children[0].time[0] : node.time[1] });
+  const [start, end] = node.time;
+  if (node.written) spans.push({ node, start, end: node.written, kind: "model" });
+  if (parent && !node.children.length) {
+    const asked = node.outputs.length > 0 && (!node.written || !node.outputs.at(-1).path.match(/w(@\d+)?$/));
+    const kind = node.error || node.retries ? "bad" : node.tool ? "tool" : asked ? "model" : "code";
+    spans.push({ node, start: node.written ?? start, end, kind });
   }
 }
 
@@ -157,8 +161,7 @@ function draw() {
   const seconds = run.root.time[1] || 1;
   const lane = Math.min((height - 20) / lanes, 16);
   for (const span of spans) {
-    const { node } = span;
-    pen.fillStyle = colours[node.error || node.retries ? "bad" : node.tool ? "tool" : node.outputs.length ? "model" : "code"];
+    pen.fillStyle = colours[span.kind];
     const wide = Math.max(((span.end - span.start) / seconds) * width - 1, 1.5);
     span.box = [(span.start / seconds) * (width - 2), 2 + span.lane * lane, wide, Math.max(lane * 0.85, 0.6)];
     pen.fillRect(...span.box);

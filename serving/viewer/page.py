@@ -60,6 +60,7 @@ def _node(node: Node, text: _Texts) -> dict[str, Any]:
         "changed": [[name, text.value(value)] for name, value in node.changed.items()],
         "remarks": list(map(text, lines.remarks(node, _VALUE_CHARS))),
         "outputs": outputs,
+        "written": node.written,
         "error": bool(node.error),
         "retries": len(node.of(events.Retried)),
         "tool": bool(node.of(events.ToolStarted)),
