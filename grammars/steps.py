@@ -62,10 +62,10 @@ def step_template(scope: Scope) -> Template:
     return seq('{"op": "', choice(seq(f'{op}", ', choice(forms)) for op, forms in allowed.items() if forms))
 
 
-def answer_template(returns: ValueType, nullable: bool) -> Template:
+def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> Template:
     """A leaf's whole output."""
     missing = nullable and "null" not in returns.kinds
-    return seq('{"answer":', choice([returns.template, " null"]) if missing else returns.template, "}")
+    return seq(f'{{"{key}":', choice([returns.template, " null"]) if missing else returns.template, "}")
 
 
 def parse_step(text: str, task: str = "?") -> Instruction:

@@ -237,7 +237,8 @@ def test_examples_end_with_a_cache_block_and_the_row_stands_alone(scripted):
     examples = [{"input": f"text {n}", "answer": "good"} for n in range(4)]
     labels = {"mood": {"labels": ["good", "bad"], "examples": examples}}
     program = [leaf("Which?", ["text"], ["good", "bad"])]
-    scripted(engine=engine).run(program=program, inputs={"text": "awful"}, labels=labels, on_event=seen.append)
+    runtime = scripted(engine=engine)
+    assert runtime.run(program=program, inputs={"text": "awful"}, labels=labels, on_event=seen.append).answer == "bad"
     [prompt] = [event.prompt for event in seen if hasattr(event, "prompt")]
     own = [*engine.chat.vocabulary.encode("awful"), *engine.chat.reply]
     assert prompt[-len(own) :] == own and (len(prompt) - len(own)) % 32 == 0

@@ -24,7 +24,7 @@ _KEY_ORDER = (
     *("op", "from", "file", "find", "page", "over", "field", "do", "name", "args", "task", "with", "steps"),
     *("returns", "why", "expr", "message", "value", "error"),
 )
-_LEAF, _EDIT = b'{"answer"', b'{"hypothesis"'
+_LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
 
 
 @cache
@@ -85,7 +85,7 @@ class ScriptedEngine:
         if key not in self._targets:
             self.prompts.append(text := self.chat.vocabulary.decode(prompt))
             if written.startswith(_LEAF):
-                output = {"answer": self._answer(text)}
+                output = {written.split(b'"')[1].decode(): self._answer(text)}
             else:
                 output = dict(self._steps(text)) if written.startswith(_EDIT) else _ordered(self._steps(text))
             self._targets[key] = spell(output).encode()[:-1]

@@ -21,7 +21,7 @@ _MAX_CHARS_PER_TOKEN = 32
 _SLOW_TO_ENCODE = 20_000
 _RETRY_NOTE_TOKENS = 256
 _ENOUGH_EXAMPLES = 4
-"""So many show what is asked, and the question need not be computed again after each item."""
+"""With so many, a choice is plain labelling, and its question need not be computed again after each item."""
 
 
 class TooLong(Exception):
@@ -38,16 +38,20 @@ class Question:
     examples: Sequence[Example] = ()
 
     @cached_property
+    def _key(self) -> str:
+        return "label" if self.returns.labels and len(self.examples) >= _ENOUGH_EXAMPLES else "answer"
+
+    @cached_property
     def _shots(self) -> tuple[tuple[str, str], ...]:
         pairs = ((as_text(example.input), example.answer) for example in self.examples)
-        return tuple((self._turn(text), jsontext.dump({"answer": answer})) for text, answer in pairs)
+        return tuple((self._turn(text), jsontext.dump({self._key: answer})) for text, answer in pairs)
 
     @cached_property
     def _brief(self) -> str:
         return prompts.leaf_brief(self.task, self.returns, self.descriptions, self.nullable, bool(self.examples))
 
     def _turn(self, material: str) -> str:
-        if material and len(self.examples) >= _ENOUGH_EXAMPLES:
+        if material and self._key == "label":
             return material
         return prompts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief))
 
@@ -59,7 +63,7 @@ class Question:
             raise TooLong
 
         def encode() -> list[int]:
-            rules, shots = prompts.leaf_opening(self.nullable and not self.examples and context >= 2048)
+            rules, shots = prompts.leaf_opening(self.nullable and not self.examples and context >= 2048, self._key)
             start = prompts.leaf_shared(shared, self._brief)
             block = decoder.profile.block if self.examples else 1
             opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots), block)
@@ -81,7 +85,7 @@ class Question:
         turn, spare = await self._prompt(run, material, shared)
         if spare < 0:
             raise TooLong
-        template, decoder = answer_template(self.returns, self.nullable), await run.decoder()
+        template, decoder = answer_template(self.returns, self.nullable, self._key), await run.decoder()
 
         async def once(path: str, attempt: Attempt) -> Value:
             note = decoder.vocabulary.encode(prompts.retry_text(attempt.error)) if attempt.error else []
@@ -93,5 +97,5 @@ class Question:
         return await run.retrying(path, attempt, once)
 
     def _parse(self, text: str) -> Any:
-        answer = jsontext.parse(text)["answer"]
+        [answer] = jsontext.parse(text).values()
         return None if answer is None and self.nullable else self.returns.check(answer)

@@ -106,14 +106,14 @@ def step_openings(topics: frozenset[str]) -> list[Opening]:
     ]
 
 
-def leaf_opening(with_examples: bool) -> Opening:
+def leaf_opening(with_examples: bool, key: str) -> Opening:
     data = load("leaves")
     text = ValueType.of("text")
     examples = (
         (leaf_turn(e["text"], e["task"], text, True, False), jsontext.dump({"answer": e.get("answer")}))
         for e in data["examples"]
     )
-    return data["rules"], tuple(examples) if with_examples else ()
+    return data["rules"].format(key=key), tuple(examples) if with_examples else ()
 
 
 def leaf_brief(task: str, returns: ValueType, descriptions: Mapping[str, str], nullable: bool, examples: bool) -> str:
