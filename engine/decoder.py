@@ -19,6 +19,8 @@ from treadle.grammars.template import Template
 _TOKEN_COST = 1.5  # a decoded token's own work, beside its share of the pass, in prompt tokens
 _REQUEST_COST = 2.0
 _MAX_STOPS = 120
+_CIRCLING_TOKENS = 40
+_BLANKS, _DIGITS = b" \\nrt", b"0123456789"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,15 @@ class Decoder:
 
     def closed(self, thought: list[int]) -> list[int]:
         return [*thought, *self.vocabulary.encode_template(THINK_CLOSE), *self.vocabulary.encode("\n\n")]
+
+
+def _is_circling(tokens: list[int]) -> bool:
+    """Whether they end in one phrase, four times or more and for at least so many tokens."""
+    spans = ((period, max(4 * period, _CIRCLING_TOKENS)) for period in range(1, len(tokens) // 4 + 1))
+    return any(
+        span <= len(tokens) and tokens[-1] == tokens[-1 - period] and tokens[period - span :] == tokens[-span:-period]
+        for period, span in spans
+    )
 
 
 class _Draft:
@@ -228,10 +239,19 @@ class _Draft:
         for inside in self.cursor.inside:
             if inside.tokens >= (cap := inside.hole.cap * self.sampling.cap_scale):
                 output.problem, output.capped = f"the {inside.hole.name} reached its cap of {cap} tokens", True
+            elif not inside.hole.may_repeat and _is_circling(output.tokens[-inside.tokens :]):
+                output.problem = f"the {inside.hole.name} went round in circles"
+            elif inside.tokens >= _CIRCLING_TOKENS and self._is_filler(inside.in_string):
+                output.problem = f"the {inside.hole.name} ran on in nothing but blanks or digits"
         if output.probability is not None and request.allowed and chunk.logprobs:
             scores = [chunk.logprobs.get(other, -math.inf) for other in request.allowed]
             total = sum(math.exp(score - max(scores)) for score in scores)
             output.probability *= math.exp(chunk.logprobs[token] - max(scores)) / total
+
+    def _is_filler(self, in_string: bool) -> bool:
+        filler, pieces = _BLANKS if in_string else _DIGITS, self.vocabulary.pieces
+        latest = self.output.tokens[-_CIRCLING_TOKENS:]
+        return all(not pieces[token].strip(filler) for token in reversed(latest))
 
     def _time_to_jump(self) -> bool:
         if self.cursor.decided:

@@ -73,7 +73,7 @@ def expression_hole(variables: tuple[str, ...]) -> Hole:
     if variables:
         rules.append(f"VARIABLE: {' | '.join(map(quote, variables))}")
     rules.append('KEY: "len" | "abs"' + (' | VARIABLE (".get" | ".count")' if variables else ""))
-    return Hole("expression", r'" " e0 "\""', cap=160, rules="\n".join(rules))
+    return Hole("expression", r'" " e0 "\""', cap=160, rules="\n".join(rules), may_repeat=False)
 
 
 def _free(node: ast.AST, bound: frozenset[str]) -> Iterator[str]:

@@ -15,14 +15,15 @@ def _expression(expr: str) -> str:
     return expr.strip()
 
 
-def _type_spec(spec: Any) -> Any:
-    ValueType.of(spec)
+def usable_type(spec: Any) -> Any:
+    """Raises ValueError for any other. A type's template is kept, so a run that uses it need not stop to make it."""
+    _ = ValueType.of(spec).template
     return spec
 
 
 Name = Annotated[str, AfterValidator(check_name)]
 Expression = Annotated[str, Field(max_length=100_000), AfterValidator(_expression)]
-TypeSpec = Annotated[str | list[Any] | dict[str, Any], AfterValidator(_type_spec)]
+TypeSpec = Annotated[str | list[Any] | dict[str, Any], AfterValidator(usable_type)]
 Text = Annotated[str, Field(min_length=1)]
 
 

@@ -1,12 +1,13 @@
 """Turns a JSON Schema into a template: fixed keys and small holes where it can, one large hole where it can't."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llguidance import LLMatcher
 
-from treadle.grammars.jsontext import dump, kind_of
-from treadle.grammars.template import Hole, Template, choice, literal, seq
+from treadle.grammars.jsontext import dump, kind_of, size
+from treadle.grammars.template import CONTROL_LIKE, Hole, Template, choice, literal, seq
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -17,8 +18,8 @@ _CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
 _WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
-PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{_CHARACTER}*"/', cap=96)
-REASONING = Hole("reasoning", PROSE.lark, cap=320)
+PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{_CHARACTER}*"/', cap=96, may_repeat=False)
+REASONING = Hole("reasoning", PROSE.lark, cap=320, may_repeat=False)
 STRING = Hole("text", f'/ "{_CHARACTER}*"/', cap=384, opens=b'"')
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
@@ -38,7 +39,9 @@ _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema"
 _OPENS = {"string": b'"', "integer": _DIGITS, "number": _DIGITS, "boolean": b"tf", "null": b"n"}
 _OPENS |= {"array": b"[", "object": b"{"}
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_MAX_DEPTH, _MAX_PROPERTIES = 4, 48
+_MAX_DEPTH, _MAX_PROPERTIES, _MAX_COUNT = 4, 48, 256
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[1-9]")
+_MAX_HOLES, _MAX_SPLIT_BYTES = 256, 20_000
 
 
 def resolve(schema: Any, root: Schema) -> Schema:
@@ -67,12 +70,56 @@ def kinds(schema: Any, root: Schema, depth: int = 0) -> set[str]:
     return set().union(*(kinds(option, root, depth + 1) for option in options)) if options else set(_OPENS)
 
 
+def definitions_for(schema: Any, root: Schema) -> Schema:
+    groups = ("$defs", "definitions") if '"$ref"' in dump(schema) else ()
+    return {key: root[key] for key in groups if key in root}
+
+
+def pruned(schema: Any, unwanted: Callable[[str, Any], bool]) -> Any:
+    if isinstance(schema, dict):
+        kept = ((key, value) for key, value in schema.items() if not unwanted(key, value))
+        return {key: value if key in ("const", "enum") else pruned(value, unwanted) for key, value in kept}
+    return [pruned(part, unwanted) for part in schema] if isinstance(schema, list) else schema
+
+
+def _is_large_bound(key: str, value: Any) -> bool:
+    """llguidance writes out a rule for each count up to such a bound."""
+    counts = key in ("minItems", "maxItems", "minProperties", "maxProperties")
+    return counts and isinstance(value, int | float) and value > _MAX_COUNT
+
+
+def _unforced(node: Any) -> Any:
+    """llguidance would write a label that spells a control token as that token, unless it has a second way to go on."""
+    if not isinstance(node, dict):
+        return list(map(_unforced, node)) if isinstance(node, list) else node
+    labels = [node["const"]] if "const" in node else node.get("enum")
+    if not (isinstance(labels, list) and set(map(type, labels)) == {str} and any(map(CONTROL_LIKE.search, labels))):
+        return {key: _unforced(value) for key, value in node.items()}
+    ways = ("".join(f"[\\x{{{ord(c):x}}}{chr(0) * (c in '<[')}]" for c in label) for label in labels)
+    return {"type": "string", "pattern": f"^(?:{'|'.join(ways)})$"}
+
+
+def _loosened(node: Any) -> Any:
+    """Without what llguidance refuses outright: patterns that look around, and keywords beside a reference."""
+    if not isinstance(node, dict):
+        return list(map(_loosened, node)) if isinstance(node, list) else node
+    dropped = (
+        {"pattern"} if _LOOKS_AROUND.search(text if isinstance(text := node.get("pattern"), str) else "") else set()
+    )
+    if isinstance(keyed := node.get("patternProperties"), dict) and any(map(_LOOKS_AROUND.search, keyed)):
+        dropped |= {"patternProperties", "additionalProperties"}
+    if isinstance(node.get("$ref"), str):
+        dropped |= node.keys() - {"$ref", "$defs", "definitions"}
+    return {key: _loosened(value) for key, value in node.items() if key not in dropped}
+
+
 def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
-    whole = {key: root[key] for key in ("$defs", "definitions") if key in root}
-    whole |= schema if isinstance(schema, dict) else {}
+    whole = pruned(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), _is_large_bound)
+    whole = _unforced(whole) if CONTROL_LIKE.search(dump(whole)) else whole
     types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
-    for attempt, options in ((whole, {}), (whole, {"lenient": True}), ({"type": sorted(types)}, {})):
+    lenient = {"lenient": True}
+    for attempt, options in ((whole, {}), (whole, lenient), (_loosened(whole), lenient), ({"type": sorted(types)}, {})):
         lark = f'" " %json {dump({**attempt, "x-guidance": _SPACING | options})}'
         if not LLMatcher.validate_grammar(f"start: {lark}"):
             break
@@ -80,7 +127,7 @@ def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     if types == {"string"}:
         closer = b'"'
     elif types <= {"integer", "number"}:
-        closer = b""
+        closer, cap = b"", NUMBER.cap
     elif types == {"array"} and not kinds(resolve(schema, root).get("items", {}), root) & {"array", "object"}:
         closer = b"]"
     return Hole("value", lark, cap, opens=b"".join(_OPENS[kind] for kind in sorted(types)), closer=closer)
@@ -112,7 +159,7 @@ def object_template(schema: Schema, value: Callable[[str], Template]) -> Templat
     return seq(" {", first)
 
 
-def value_template(schema: Any, root: Schema, depth: int = 0) -> Template:
+def value_template(schema: Any, root: Schema, depth: int = 0, holes: int = _MAX_HOLES) -> Template:
     """A space and then a value of the schema. The space is left to the model, since tokens often start with one."""
     core = resolve(schema, root)
     keys = set(core)
@@ -123,11 +170,12 @@ def value_template(schema: Any, root: Schema, depth: int = 0) -> Template:
     if keys <= {"type"}:
         return _by_type(kinds(core, root))
     if keys == {"anyOf"} and len(core["anyOf"]) == 2 and core["anyOf"][1] == {"type": "null"} and depth < _MAX_DEPTH:
-        return choice([value_template(core["anyOf"][0], root, depth + 1), " null"])
+        return choice([value_template(core["anyOf"][0], root, depth + 1, holes), " null"])
     if core == {"type": "array", "items": {"type": "number"}}:
         return (_NUMBERS,)
-    if depth < _MAX_DEPTH and splits(core, root):
-        return object_template(core, lambda key: value_template(core["properties"][key], root, depth + 1))
+    if depth < _MAX_DEPTH and size(root) <= _MAX_SPLIT_BYTES and splits(core, root):
+        if each := holes // len(core["properties"]):
+            return object_template(core, lambda key: value_template(core["properties"][key], root, depth + 1, each))
     return (json_hole(schema, root),)
 
 

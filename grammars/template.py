@@ -24,6 +24,8 @@ class Hole:
     """Its last byte. Empty if only what follows ends it, and None if that byte also occurs inside it."""
     rules: str = ""
     """Further Lark rules that `lark` refers to."""
+    may_repeat: bool = True
+    """Data can say the same thing over and over. An expression or a sentence that does has lost its way."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,11 +57,11 @@ def choice(options: Iterable[Piece]) -> Template:
     return templates[0] if len(templates) == 1 else (Choice(templates),)
 
 
-_CONTROL_LIKE = re.compile(r'<(?=[^\s<>"]+>)|\[(?=[A-Z_/]{3,}\])')
+CONTROL_LIKE = re.compile(r'<(?=[^\s<>"]+>)|\[(?=[A-Z_/]{3,}\])')
 
 
 def literal(value: Any) -> str:
     """A value as fixed JSON text. What looks like a control token is escaped, or a grammar would force the real one."""
     if isinstance(value, str) and value.isidentifier():
         return f'"{value}"'
-    return _CONTROL_LIKE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
+    return CONTROL_LIKE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

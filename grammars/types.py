@@ -10,11 +10,11 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.grammars import jsontext
 from treadle.grammars.errors import one_line
-from treadle.grammars.schemas import Schema, kinds, resolve, value_template
+from treadle.grammars.schemas import Schema, definitions_for, kinds, pruned, resolve, value_template
 from treadle.grammars.template import Template
 
 if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+    from treadle.grammars.validation import Validator
 
 NAMED: dict[str, Schema] = {
     "text": {"type": "string"},
@@ -25,6 +25,11 @@ NAMED: dict[str, Schema] = {
     "any": {},
 }
 MAX_SCHEMA_BYTES = 1_000_000
+_SHOWN_CHARS = 8000
+
+
+def _is_note(key: str, value: Any) -> bool:
+    return key in ("title", "description", "$comment", "$id") and isinstance(value, str)
 
 
 class SchemaWriter(GenerateJsonSchema):
@@ -74,7 +79,19 @@ class ValueType:
 
     @cached_property
     def description(self) -> str:
-        """The type as a prompt shows it."""
+        """The type as a prompt shows it. A long one loses its notes and then its end; the grammar has all of it."""
+        text = self._spelled
+        if len(text) > _SHOWN_CHARS and not self.labels:
+            text = jsontext.dump(pruned(self._with_definitions, _is_note))
+            return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
+        return text
+
+    @property
+    def _with_definitions(self) -> Schema:
+        return definitions_for(self.core, self.root) | self.core
+
+    @property
+    def _spelled(self) -> str:
         if "enum" in self.core:
             return " or ".join(map(jsontext.dump, self.core["enum"]))
         name = next((name for name, schema in NAMED.items() if schema == self.core), None)
@@ -82,16 +99,13 @@ class ValueType:
             return " or ".join(ValueType(option, root=self.root).description for option in self.core["anyOf"])
         if name is None and set(self.core) == {"type"} and isinstance(self.core["type"], str):
             name = self.core["type"]
-        shown = {key: self.root[key] for key in ("$defs", "definitions") if key in self.root} | self.core
-        return "list of text" if name == "list" else name or jsontext.dump(shown)
+        return "list of text" if name == "list" else name or jsontext.dump(self._with_definitions)
 
     @cached_property
     def _validator(self) -> Validator:
-        from referencing import Registry
+        from treadle.grammars.validation import Validator
 
-        kind = _validator_class(self.root)
-        whole: Validator = kind(self.root, registry=Registry(), format_checker=kind.FORMAT_CHECKER)
-        return whole.evolve(schema=self.schema)
+        return Validator(self.schema, self.root)
 
     def may_hold(self, value: Any) -> bool:
         """A quick look at a value's type that doesn't depend on its size."""
@@ -101,25 +115,14 @@ class ValueType:
         """Returns `value`, with 3.0 as 3 where an integer is wanted. Raises ValueError if it is not of this type."""
         if isinstance(value, float) and value.is_integer() and "integer" in self.kinds and "number" not in self.kinds:
             value = int(value)
-        if set(self.core) <= {"type"} or (set(self.core) <= {"type", "enum"} and self.kinds == {"string"}):
+        is_choice = self.kinds == {"string"} and self.core.get("type", "string") == "string"
+        if set(self.core) <= ({"type", "enum"} if is_choice else {"type"}):
             if not self.may_hold(value):
                 raise ValueError(f"expected {self.description[:200]}, got {jsontext.dump(value)[:80]}")
         else:
-            self._validate(value)
+            self._validator.check(value)
         self.parse(value)
         return value
-
-    def _validate(self, value: Any) -> None:
-        from jsonschema.exceptions import best_match
-        from referencing.exceptions import Unresolvable
-
-        try:
-            problem = best_match(self._validator.iter_errors(value))
-        except (Unresolvable, RecursionError) as error:
-            raise ValueError(f"the schema has a reference that leads nowhere: {one_line(error)[:120]}") from None
-        if problem is not None:
-            message = problem.message if len(problem.message) < 200 else f"...{problem.message[-200:]}"
-            raise ValueError(f"{problem.json_path}: {message}" if problem.path else message)
 
     def parse(self, value: Any) -> Any:
         """The value as an instance of the Python type that this came from, if it came from one."""
@@ -127,12 +130,6 @@ class ValueType:
             return self.adapter.validate_json(jsontext.dump(value)) if self.adapter else value
         except ValidationError as error:
             raise ValueError(one_line(error)) from None
-
-
-def _validator_class(schema: Schema) -> Any:
-    from jsonschema import Draft202012Validator, validators
-
-    return validators.validator_for(schema, default=Draft202012Validator)
 
 
 @lru_cache(maxsize=1024)
@@ -145,21 +142,10 @@ def _from_json(text: bytes) -> ValueType:
             raise ValueError(f"a choice needs two or more labels, all different, not {jsontext.dump(spec)[:200]}")
         return ValueType({"enum": spec})
     if isinstance(spec, dict):
-        return ValueType(_checked(spec))
+        from treadle.grammars.validation import check_schema
+
+        check_schema(spec)
+        return ValueType(spec)
     if (spec or "any") not in NAMED:
         raise ValueError(f"unknown type {spec!r}: use {', '.join(NAMED)}, a list of labels or a JSON Schema")
     return ValueType(NAMED[spec or "any"])
-
-
-def _checked(schema: Schema) -> Schema:
-    from jsonschema import SchemaError
-
-    for level in jsontext.levels(schema):
-        for node in level:
-            if isinstance(node, dict) and isinstance(ref := node.get("$ref"), str) and not ref.startswith("#"):
-                raise ValueError(f"the schema refers to {ref}, which is never fetched: copy it into $defs")
-    try:
-        _validator_class(schema).check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"not a JSON Schema: {error.json_path}: {error.message[:200]}") from None
-    return schema

@@ -83,7 +83,7 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
     each = replace(question, nullable=True)
     if not joins and (question.returns.labels or not kinds <= {"string", "integer", "number"}):
         each = Question(prompts.note_task(question.task), ValueType.of("text"), nullable=True)
-    if (room := await each.room(run, shared)) < _LEAST_CHUNK:
+    if (room := min(await each.room(run, shared), await question.room(run, shared))) < _LEAST_CHUNK:
         raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)
     chunks = await text_chunks(run, Corpus("", text), min(room, chunk_tokens(context)))
     run.start_loop(path, len(chunks), [len(chunk.value) for chunk in chunks])
