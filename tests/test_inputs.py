@@ -133,3 +133,25 @@ def test_a_folder(tmp_path):
 def test_a_bad_file_is_refused_by_name_with_the_cause(tmp_path, name, content, cause):
     with pytest.raises(UsageError, match=f"cannot read .*{name}: .*{cause}"):
         load(saved(tmp_path, name, content))
+
+
+@pytest.mark.parametrize(
+    ("saved", "prices"),
+    [
+        ("item,price\na,$9.50\nb,-$12\nc,#DIV/0!\n", [9.5, -12, None]),
+        ("item;price\na;9,50\u00a0€\nb;1.200,00 €\n", [9.5, 1200]),
+        ("item,price\na,$9\nb,€12\n", ["$9", "€12"]),
+        ("item,price\na,$\nb,$$\n", ["$", "$$"]),
+        ("item,price\na,free\nb,12\n", ["free", "12"]),
+        ("```csv\nitem,price\na,9\nb,12\n```\n", [9, 12]),
+    ],
+)
+def test_prices_in_one_currency_are_numbers_and_a_fence_is_no_row(tmp_path, saved, prices):
+    (file := tmp_path / "t.csv").write_text(saved, encoding="utf-8")
+    assert [row["price"] for row in load(file)] == prices
+
+
+def test_a_row_of_units_is_named(tmp_path):
+    (file := tmp_path / "t.csv").write_text("item,price,weight\n,EUR,kg\na,9,1\nb,12,2\n")
+    with pytest.raises(UsageError, match="line 2 seems to hold the columns' units"):
+        load(file)

@@ -15,14 +15,16 @@ _STYLES = {
 }
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
 _TYPOGRAPHY |= {0xFEE0 + n: chr(n) for n in b"0123456789.,-"}  # full-width forms
-_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "#div/0!", "#ref!", "#value!", "#name?", "#num!"}
+_CURRENCY = re.compile(r"^([-+]?)[$€£¥₹₩] ?| ?[$€£¥₹₩]$")
+_UNIT = re.compile(r"\D{1,12}")
 _TELEPHONE = re.compile(r"\+\d{7,}")
 
 
 def _written(cell: str) -> str | None:
     """The cell in plain characters, unless it stands for no number."""
     text = cell.translate(_TYPOGRAPHY)
-    return None if text.lower() in _NO_NUMBER else text
+    return None if text.lower() in _NO_NUMBER else _CURRENCY.sub(r"\1", text, count=1) or text
 
 
 def _number(text: str, mark: str) -> int | float:
@@ -37,6 +39,7 @@ class Column:
         self._has_numbers = False
         self._sums = dict.fromkeys(_STYLES, 0.0)
         """For each decimal mark that fits every cell so far, their sum."""
+        self._currencies: set[str] = set()
         self._marked: tuple[int, str] | None = None
 
     def see(self, line: int, cell: Any) -> None:
@@ -47,8 +50,19 @@ class Column:
         self._sums = {
             mark: total + number for mark, total in self._sums.items() if (number := _as(cell, mark)) is not None
         }
+        if isinstance(cell, str) and (sign := _CURRENCY.search(cell)):
+            self._currencies.add(sign[0].strip("-+ "))
+            self._sums = self._sums if len(self._currencies) == 1 else {}
         if not self._marked and isinstance(cell, str) and re.search("[.,]", cell.translate(_TYPOGRAPHY)):
             self._marked = (line, cell)
+
+    @property
+    def is_numeric(self) -> bool:
+        return bool(self._sums and self._has_numbers)
+
+    def could_be_in(self, cell: Any) -> bool:
+        """Whether `cell` is no number itself, but could be the unit of those seen so far."""
+        return self.is_numeric and isinstance(cell, str) and bool(_UNIT.fullmatch(_written(cell) or ""))
 
     def adds_up_to(self, cell: Any) -> bool:
         numbers = ((_as(cell, mark), total) for mark, total in self._sums.items()) if cell is not None else ()
@@ -61,8 +75,7 @@ class Column:
             raise ValueError(f"{where}: {cell} could be a decimal or thousands; save without thousands separators")
 
     def value(self, cell: Any) -> Any:
-        is_numeric = self._sums and self._has_numbers and isinstance(cell, str)
-        return _as(cell, next(iter(self._sums))) if is_numeric else cell
+        return _as(cell, next(iter(self._sums))) if self.is_numeric and isinstance(cell, str) else cell
 
 
 def _as(cell: Any, mark: str) -> int | float | None:

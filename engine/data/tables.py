@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 from treadle.engine.data.columns import Column
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|合计|总计", re.IGNORECASE)
+_FENCE = re.compile(r"```\w*")
 _SAMPLE = 200
 
 
@@ -105,6 +106,8 @@ class Table:
         if problem := next((line.problem for line in sample[: self._start + 1] if line.problem), None):
             raise ValueError(problem)
         header = sample[self._start]
+        if body := sample[self._start + 1 :]:
+            _refuse_units(body[0], body[1:])
         self._width = len(header.cells)
         columns = [Column(f"column{n}" if title is None else str(title)) for n, title in enumerate(header.cells, 1)]
         self._learn(columns)
@@ -121,7 +124,8 @@ class Table:
         return [column.name for column in self._columns.values()]
 
     def _filled_lines(self) -> Iterator[Line]:
-        return (line for line in self._lines() if line.problem or any(cell is not None for cell in line.cells))
+        filled = (line for line in self._lines() if line.problem or any(cell is not None for cell in line.cells))
+        return (line for line in filled if not (len(line.cells) == 1 and _FENCE.fullmatch(str(line.cells[0]))))
 
     def _body(self) -> Iterator[Line]:
         for line in islice(self._filled_lines(), self._start + 1, None):
@@ -147,6 +151,16 @@ class Table:
             found = [(column, written[n] if n < len(written) else None) for n, column in self._columns.items()]
             values = {} if problem else {column.name: column.value(cell) for column, cell in found}
             yield Row(number, values, {column.name: cell for column, cell in found}, problem)
+
+
+def _refuse_units(first: Line, others: list[Line]) -> None:
+    """Read as data, a row of units under the header would turn every column of numbers into text."""
+    columns = {index: Column("") for index, cell in enumerate(first.cells) if cell is not None}
+    for line in others:
+        for index in columns.keys() & range(len(line.cells)):
+            columns[index].see(line.number, line.cells[index])
+    if len(first.cells) > 1 and {column.could_be_in(first.cells[n]) for n, column in columns.items()} == {True}:
+        raise ValueError(f"line {first.number} seems to hold the columns' units; move them to the header, or remove it")
 
 
 def _filled(cells: list[Any]) -> int:
