@@ -93,7 +93,8 @@ def _closing(state: State, fields: Mapping[str, ValueType], concluded: bool) -> 
 
 
 def _ending(state: State, fields: Mapping[str, ValueType], doubts: int, concluded: bool) -> Template:
-    ends = [seq('"is_finished": false}')]
+    # With neither a conclusion nor a doubt, the next round would have nothing to work on.
+    ends = [seq('"is_finished": false}')] if concluded or doubts else []
     if concluded and not doubts:
         ends.append(seq('"is_finished": true, "finished_reason": "', PROSE, "}"))
     if doubts < MAX_DOUBTS:

@@ -2,6 +2,7 @@
 
 from treadle.engine.interpreter import outages
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.intent import as_meant
 from treadle.engine.interpreter.previews import is_shown_whole
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
@@ -85,7 +86,7 @@ class Options:
     def accept(self, text: str) -> Instruction:
         """Raises ValueError for an instruction that is not worth executing."""
         frame = self._frame
-        instruction = self._as_meant(parse_step(text, frame.stack[-1]))
+        instruction = as_meant(parse_step(text, frame.stack[-1]), frame, self._inputs)
         if _key(instruction) in self._spent:
             self._idle += 1
             self._trouble += _SETBACK
@@ -94,16 +95,8 @@ class Options:
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
             self._repeated.discard("return")
             raise ValueError("that instruction was already tried; do something else")
-        if isinstance(instruction, Return) and not self._frame.returns.labels:
-            if isinstance(instruction.value, str) and instruction.value in self._frame.variables:
-                raise ValueError(f'{instruction.value} is a variable: return it with "expr"')
-        if (
-            isinstance(instruction, Return)
-            and instruction.expr
-            and self.error
-            and (self.error.final or self._frame.variables)
-        ):
-            if not variables_in(instruction.expr):
+        if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
+            if self.error and (self.error.final or frame.variables):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
         return instruction
 
@@ -153,12 +146,3 @@ class Options:
             return False
         values = self._frame.data.values()
         return all(sum(map(kind.may_hold, values)) == 1 for kind in tool.signature.parameters.values())
-
-    def _as_meant(self, instruction: Instruction) -> Instruction:
-        """A sub-task that is only a tool's name means that tool. A leaf would make its result up."""
-        call = instruction.do[0] if isinstance(instruction, Loop) else instruction
-        if not isinstance(call, Call) or not (target := self._frame.run.callables.get(name := call.task or "")):
-            return instruction
-        if not isinstance(instruction, Loop) or len(required := target.signature.required) != 1:
-            raise ValueError(f'{name} is a tool: call it by "name"')
-        return instruction.model_copy(update={"do": [Call(op="call", name=name, args={required[0]: {"var": "item"}})]})

@@ -45,14 +45,17 @@ class Summary:
         self._encode = decoder.vocabulary.encode
         self._inputs = list(frame.variables)
         self._origins: dict[str, str] = {}
-        self._task = self._encode(prompts.task_text(task, frame.returns.description, frame.attempt.error))
+        topics, summaries = self._topics(), {name: target.signature.summary for name, target in run.callables.items()}
+        tools = summaries if "tools" in topics else {}
+        self._task = self._encode(prompts.task_text(task, frame.returns.description, tools, frame.attempt.error))
+        self._reminder = self._encode(prompts.reminder_text(task, tools))
         grants = prompts.grants_text(
-            [target.signature.summary for target in run.callables.values()],
+            list(summaries.values()),
             {name: describe(folder.names) for name, folder in run.grants.folders.items()},
             {name: list(declared.labels) for name, declared in run.labels.items()},
         )
         fixed = len(self._task) + len(decoder.chat.reply) + run.settings.thinking + answer_room(context)
-        choices = prompts.step_openings(self._topics())
+        choices = prompts.step_openings(topics)
         for number, (rules, examples) in enumerate(choices, 1):
             self._head = [*decoder.chat.opening(rules, examples), *decoder.vocabulary.fixed(grants.encode())]
             self._room = min(WORKING_TOKENS, context - fixed - len(self._head))
@@ -130,5 +133,6 @@ class Summary:
         ending, most = self._encode(outcome), self._room // 4
         if len(ending) > most:
             ending = ending[:most] + self._encode("...\n")
+        ending += self._reminder
         self._tokens = self._tokens + tokens + ending
         self._latest = tokens + ending if len(tokens) + len(ending) <= self._room // 2 else ending

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from treadle.engine.data.passages import document
 from treadle.engine.interpreter.previews import SHORT, describe, outline
+from treadle.engine.interpreter.relevance import likely_tools
 from treadle.grammars import jsontext
 from treadle.grammars.steps import spell
 from treadle.grammars.types import ValueType
@@ -60,9 +61,15 @@ def variables_frame(count: int, hidden: int) -> tuple[str, str]:
     return _say("variables") if count else "", _say("more_variables", count=hidden) if hidden else ""
 
 
-def task_text(task: str, returns: str, error: str = "") -> str:
+def task_text(task: str, returns: str, tools: Mapping[str, str], error: str = "") -> str:
     typed = _say("returns", type=returns) if returns != "any" else ""
-    return _say("task", task=task) + typed + (retry_text(error) if error else "")
+    likely = _say("likely", names=", ".join(names)) if tools and (names := likely_tools(task, tools)) else ""
+    return _say("task", task=task) + typed + likely + (retry_text(error) if error else "")
+
+
+def reminder_text(task: str, tools: Mapping[str, str]) -> str:
+    """What follows each result. Given a choice of tools, a model tends to go on calling them once it has the answer."""
+    return _say("reminder", task=task) if len(tools) > 1 and len(task) <= _SHORT_TASK else ""
 
 
 def alternative_text(error: str, tool: str | None) -> str:
@@ -88,10 +95,10 @@ def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
     variables = json.loads(example.get("variables", "{}"))
     turn = grants_text(example.get("tools", ()), {}, {}) + variables_frame(len(variables), 0)[0]
     turn += "".join(variable_text(name, preview, "") for name, preview in variables.items())
-    lines = [
-        line if line.startswith("=>") else spell(json.loads(line)) for line in example["steps"].strip().split("\n")
-    ]
-    return turn + task_text(example["task"], example.get("returns", "any")), "\n".join(lines)
+    tools = {summary.partition("(")[0]: summary for summary in example["tools"]} if "tools" in example["for"] else {}
+    reminder, lines = reminder_text(example["task"], tools), example["steps"].strip().split("\n")
+    steps = "".join(f"\n{line}\n{reminder}" if line.startswith("=>") else spell(json.loads(line)) for line in lines)
+    return turn + task_text(example["task"], example.get("returns", "any"), tools), steps
 
 
 @cache
