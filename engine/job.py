@@ -13,6 +13,7 @@ from treadle.engine.settings import Limits
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
 from treadle.grammars.errors import UsageError
+from treadle.grammars.instructions import Program
 from treadle.grammars.types import ValueType
 
 
@@ -52,9 +53,14 @@ class Job:
                 inputs[key] = ValueType.of(spec).check(inputs[key])
             except ValueError as error:
                 raise UsageError(f"the input {key} does not fit the program: {error}") from None
-        callables = {**callables, program.name: Routine(program)} if program.name else callables
+        callables = with_program(callables, program)
         written = Checker("the program", callables, grants.folders).check(program.instructions, inputs)
         return cls(name, request, returns, inputs, limits, callables, written, fields)
+
+
+def with_program(callables: Mapping[str, Tool | Routine], program: Program) -> Mapping[str, Tool | Routine]:
+    """A program with a name can call itself."""
+    return {**callables, program.name: Routine(program)} if program.name else callables
 
 
 def _type(what: str, spec: Any) -> ValueType:

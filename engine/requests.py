@@ -88,6 +88,10 @@ def _plain(what: str, value: Any) -> Any:
         raise UsageError(f"{what} is not JSON data: {one_line(error)}") from None
 
 
+def plain_inputs(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(f"the input {name}", value) for name, value in options.get("inputs", {}).items()}
+
+
 def _limits(options: Mapping[str, Any]) -> dict[str, Any]:
     given = options.get("limits") or {}
     rounds = {} if options.get("rounds") is None else {"rounds": options["rounds"]}
@@ -98,10 +102,9 @@ def request(task: str | None, options: Mapping[str, Any], mode: str = "run") -> 
     fields = {key: value for key, value in options.items() if value is not None and key not in _OF_THE_CALLER}
     if "program" in fields:
         fields["program"] = load_program(fields["program"])
-    inputs = {name: _plain(f"the input {name}", value) for name, value in fields.get("inputs", {}).items()}
     try:
         return RunRequest.model_validate(
-            {**fields, "task": task, "inputs": inputs, "mode": mode, "limits": _limits(options)}
+            {**fields, "task": task, "inputs": plain_inputs(fields), "mode": mode, "limits": _limits(options)}
         )
     except ValidationError as error:
         raise UsageError(one_line(error)) from None

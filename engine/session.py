@@ -28,7 +28,6 @@ from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
 from treadle.grammars.errors import UsageError
-from treadle.grammars.instructions import Program
 
 T = TypeVar("T")
 _BEHIND = 2**48
@@ -142,9 +141,6 @@ class Session:
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
         return replace(Job.of(name, request, limits, self.grants, callables), check=caller.check)
-
-    def callables_with(self, program: Program) -> Mapping[str, Tool | Routine]:
-        return self.grants.callables | ({program.name: Routine(program)} if program.name else {})
 
     def recipe(self) -> dict[str, Any]:
         """The arguments for a session like this in another process, with those of its grants under `grants`."""

@@ -1,5 +1,6 @@
 """Settings and limits. Each default is written here, once."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -57,10 +58,15 @@ class Settings(BaseSettings):
     thinking: int = Field(0, ge=0)
     store: Path | None = None
 
+    @property
+    def is_remote(self) -> bool:
+        return "://" in (self.engine or "")
+
     def portable(self) -> dict[str, Any]:
-        """What a later process needs to run the same model in the same way. It leaves out the engine's key."""
+        """What a later process needs to run the same model in the same way. It leaves out keys and passwords."""
         local = self.model and Path(self.model).is_dir()
         chosen = self.model_dump(exclude={"engine_key", "store", "engine_args"})
+        chosen["engine"] = self.engine and re.sub(r"(?<=//)[^/]*@", "", self.engine)
         return chosen | {"model": str(Path(self.model or "").resolve())} if local else chosen
 
     @field_validator("engine")

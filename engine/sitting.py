@@ -16,7 +16,7 @@ from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
 from treadle.engine.results import Result, Status, Usage
 from treadle.grammars import jsontext
-from treadle.grammars.errors import BackendError, Refused, StoreError, TreadleError, Unconverged, UsageError, past_limit
+from treadle.grammars.errors import StoreError, TreadleError, Unconverged, UsageError, past_limit
 
 
 class Sitting:
@@ -114,9 +114,7 @@ class Sitting:
         )
         try:
             if self._recorder:
-                cut_off = error == INTERRUPTED or (
-                    isinstance(self.problem, BackendError) and not isinstance(self.problem, Refused)
-                )
+                cut_off = error == INTERRUPTED or bool(self.problem and self.problem.is_outage)
                 self._recorder.finish(events.RunFinished("", result), self._seconds, cut_off)
         except StoreError as problem:
             result, self.problem = result.model_copy(update={"status": "failed", "error": str(problem)}), problem

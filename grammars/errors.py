@@ -9,6 +9,8 @@ class TreadleError(Exception):
     """The root of every error that Treadle raises on purpose."""
 
     status: Literal["failed", "limit", "paused", "unconverged"] = "failed"
+    is_outage = False
+    """It is no fault of the run's, and would fail any other run too."""
 
 
 class UsageError(TreadleError):
@@ -45,13 +47,19 @@ class LimitError(TreadleError):
 class BackendError(TreadleError):
     """The engine could not start, or has stopped working."""
 
+    is_outage = True
+
 
 class Refused(BackendError):
     """The engine would not take one request, and still works for others."""
 
+    is_outage = False
+
 
 class StoreError(TreadleError):
     """The journal cannot be read or written."""
+
+    is_outage = True
 
 
 class Paused(TreadleError):

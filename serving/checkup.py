@@ -103,8 +103,10 @@ def findings(arguments: dict[str, Any]) -> Iterator[Finding]:
         checkup = _Checkup(runtime)
         yield _tried("store", checkup.store)
         local = [("model files", checkup.files), ("chat template", checkup.template)]
-        is_remote = (runtime.session.settings.engine or "").startswith("http")
-        for name, check in [*([] if is_remote else local), ("constraints", checkup.constraints)]:
+        for name, check in [
+            *([] if runtime.session.settings.is_remote else local),
+            ("constraints", checkup.constraints),
+        ]:
             yield (finding := _tried(name, check))
             if not finding.ok:
                 return

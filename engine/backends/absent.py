@@ -31,7 +31,8 @@ class AbsentBackend:
 
 def _chat(model: str) -> Chat:
     from treadle.engine.backends import models, scripted
+    from treadle.engine.backends.tokenizer_cache import CachedTokenizer
 
     if model == scripted.NAME:
         return scripted.builtin_chat()
-    return models.make_chat(models.load_tokenizer(models.locate(model, weights=False)))
+    return CachedTokenizer(models.locate(model, weights=False)).chat()

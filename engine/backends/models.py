@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from treadle.engine.settings import DEFAULT_CONTEXT
 from treadle.engine.vocabulary import Vocabulary
 from treadle.grammars.errors import UsageError, one_line
 
-_TOKENIZER_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
+TOKENIZER_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 
 
 def locate(model: str, weights: bool = True) -> Path:
@@ -22,7 +23,7 @@ def locate(model: str, weights: bool = True) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
 
-    files: dict[str, Any] = {"allow_patterns": _TOKENIZER_FILES + ["*.safetensors"] * weights, "ignore_patterns": "*/*"}
+    files: dict[str, Any] = {"allow_patterns": TOKENIZER_FILES + ["*.safetensors"] * weights, "ignore_patterns": "*/*"}
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(model, local_files_only=True, **files))
         if is_complete(folder, weights):
@@ -52,12 +53,17 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def make_chat(tokenizer: Any) -> Chat:
-    def render(messages: list[dict[str, str]], reply: bool, thinking: bool) -> str:
-        options = {"add_generation_prompt": reply, "enable_thinking": thinking, "thinking": thinking}
-        return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
+def render(tokenizer: Any, messages: list[dict[str, str]], reply: bool, thinking: bool) -> str:
+    options = {"add_generation_prompt": reply, "enable_thinking": thinking, "thinking": thinking}
+    return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
 
-    return Chat(Vocabulary(tokenizer.backend_tokenizer.to_str(), tokenizer.eos_token_id), render)
+
+def vocabulary_parts(tokenizer: Any) -> tuple[str, int]:
+    return tokenizer.backend_tokenizer.to_str(), tokenizer.eos_token_id
+
+
+def make_chat(tokenizer: Any) -> Chat:
+    return Chat(Vocabulary(*vocabulary_parts(tokenizer)), partial(render, tokenizer))
 
 
 def default_context(folder: Path) -> int:

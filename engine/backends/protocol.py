@@ -32,6 +32,10 @@ class Request:
     salt: str = ""
     """Requests with different salts share no cached prefix."""
 
+    def stops(self, chat: Chat) -> list[int]:
+        """With the one end token that a grammar knows. Under a grammar, a model's other end tokens must end nothing."""
+        return [*self.stop, chat.vocabulary.guidance.eos_token]
+
 
 @dataclass(frozen=True, slots=True)
 class Chunk:

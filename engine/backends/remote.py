@@ -1,19 +1,37 @@
 """A vLLM server that is already running, reached through its completions API with token ids."""
 
+import asyncio
+import socket
 import ssl
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any, Self
 
 import httpx
 
 from treadle.engine.backends import models
 from treadle.engine.backends.protocol import Chunk, Profile, Request
+from treadle.engine.backends.tokenizer_cache import CachedTokenizer
 from treadle.engine.chat import Chat
 from treadle.engine.settings import DEFAULT_CONTEXT, Settings
 from treadle.engine.threads import in_thread
 from treadle.grammars.errors import BackendError, Refused, UsageError, one_line
 
 _PROBE = 'Treadle checks "its" tokenizer:\n\t12345.678 naïve 中文 🧵 {"op": "write"}'
+_PAUSES = (0, 0.25, 1, 2, 4, 8)
+# A link that is cut without a word shows within a minute, however long the server may rightly take to answer.
+_PROBING = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": 35_000}.items()
+    if hasattr(socket, name)
+]
+
+
+class _Unreachable(BackendError):
+    """The server may be back in a moment."""
+
+
+_KINDS = {400: Refused, **dict.fromkeys((429, 502, 503, 504), _Unreachable)}
 
 
 class RemoteBackend:
@@ -30,8 +48,11 @@ class RemoteBackend:
             base_url=url,
             headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else {},
             timeout=httpx.Timeout(None, connect=10),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
-            verify=ssl.create_default_context(),
+            transport=httpx.AsyncHTTPTransport(
+                verify=ssl.create_default_context(),
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
+                socket_options=_PROBING,
+            ),
             trust_env=False,
         )
 
@@ -56,11 +77,11 @@ class RemoteBackend:
             folder = await in_thread(models.locate, str(name), False)
         except UsageError as error:
             raise UsageError(f"{error}. Give the server's tokenizer with --model") from None
-        tokenizer = await in_thread(models.load_tokenizer, folder)
-        self.chat = await in_thread(models.make_chat, tokenizer)
+        tokenizer = await in_thread(CachedTokenizer, folder)
+        self.chat = await in_thread(tokenizer.chat)
         probe = _PROBE + self.chat.vocabulary.decode(self.chat.reply)
         theirs = await self._send("/tokenize", {"model": self._model, "prompt": probe, "add_special_tokens": False})
-        if theirs["tokens"] != tokenizer.encode(probe, add_special_tokens=False):
+        if theirs["tokens"] != await in_thread(tokenizer.tokens, probe):
             raise UsageError(f"the tokenizer of {name} is not the one that {self._where} uses for {self._model}")
         context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
         self.profile = Profile(context, block=16, streams=False, model=str(folder.resolve()))
@@ -73,11 +94,19 @@ class RemoteBackend:
                 raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
             if response.is_error:
                 text = " ".join(response.text.split())[:300]
-                kind = Refused if response.status_code == 400 else BackendError
+                kind = _KINDS.get(response.status_code, BackendError)
                 raise kind(f"{self._where} answered {route} with {response.status_code}: {text}")
             return response.json()
         except (httpx.HTTPError, ValueError) as error:
-            raise BackendError(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
+            raise _Unreachable(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
+
+    async def _complete(self, body: dict[str, Any]) -> Any:
+        """A completion changes nothing, so one that the network lost is asked for again."""
+        for pause in _PAUSES:
+            with suppress(_Unreachable):
+                return await self._send("/v1/completions", body)
+            await asyncio.sleep(pause)
+        return await self._send("/v1/completions", body)
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         # No seed is sent, since one can kill a server that runs on a CPU, and its other users' work with it.
@@ -86,7 +115,7 @@ class RemoteBackend:
             "prompt": request.prompt,
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
-            "stop_token_ids": list(request.stop),
+            "stop_token_ids": request.stops(self.chat),
             "return_token_ids": True,
             # The server would otherwise fill these in from the model's generation config.
             "repetition_penalty": 1.0,
@@ -97,12 +126,12 @@ class RemoteBackend:
         if request.salt:
             body["cache_salt"] = request.salt
         if request.grammar:
-            body["structured_outputs"] = {"grammar": request.grammar}
+            body |= {"structured_outputs": {"grammar": request.grammar}, "ignore_eos": True}
         if request.allowed:
             body["allowed_token_ids"] = list(request.allowed)
         if request.scored:
             body |= {"logprob_token_ids": body["allowed_token_ids"], "logprobs": 1, "return_tokens_as_token_ids": True}
-        answer = await self._send("/v1/completions", body)
+        answer = await self._complete(body)
         part = answer["choices"][0]
         scores = part["logprobs"]["top_logprobs"][0] if request.scored else {}
         cached = (answer["usage"].get("prompt_tokens_details") or {}).get("cached_tokens") or 0

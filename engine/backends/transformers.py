@@ -121,7 +121,7 @@ class TransformersBackend:
                 logits = output.logits[:, -1].float()
                 token, scores = _sample((mask(ids, logits) if mask else logits)[0].cpu(), request, random)
                 decoded += 1
-                ended = token in request.stop or token == self.chat.vocabulary.guidance.eos_token
+                ended = token in request.stops(self.chat)
                 waiting = [] if ended or decoded == request.max_tokens else [token]
                 yield Chunk((token,), cached, not waiting, scores)
         except GeneratorExit:

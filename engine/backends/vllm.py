@@ -6,16 +6,13 @@ import gc
 import itertools
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from treadle.engine.backends import models, vllm_process
 from treadle.engine.backends.protocol import Chunk, Profile, Request
 from treadle.engine.settings import CPU_MODEL, GPU_MODEL, Settings
 from treadle.engine.threads import in_thread
 from treadle.grammars.errors import BackendError, Refused, TreadleError, UsageError, one_line
-
-if TYPE_CHECKING:
-    pass
 
 _GPU = {"block_size": 16, "max_num_batched_tokens": 8192}
 _CPU = {"block_size": 32, "enforce_eager": True, "dtype": "bfloat16", "max_num_batched_tokens": 2048}
@@ -90,7 +87,8 @@ class VllmBackend:
             structured_outputs=StructuredOutputsParams(grammar=request.grammar) if request.grammar else None,
             allowed_token_ids=allowed,
             logprob_token_ids=allowed if request.scored else None,
-            stop_token_ids=list(request.stop),
+            stop_token_ids=request.stops(self.chat),
+            ignore_eos=bool(request.grammar),
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
         )

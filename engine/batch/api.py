@@ -14,11 +14,12 @@ from treadle.engine.batch.restarting import Progress, write
 from treadle.engine.batch.summary import BatchSummary
 from treadle.engine.batch.workers import LocalWorker
 from treadle.engine.interpreter.check import Checker
+from treadle.engine.job import with_program
+from treadle.engine.requests import plain_inputs
 from treadle.engine.results import RowResult
 from treadle.engine.session import Caller, Session
 from treadle.engine.threads import in_thread
 from treadle.engine.tools.grants import File, ProgramSpec, load_program
-from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 
 Rows: TypeAlias = File | Iterable[Mapping[str, Any] | str]
@@ -52,14 +53,10 @@ def _brief(session: Session, options: Mapping[str, Any]) -> Brief:
     if unknown := options.keys() - FileOptions.__optional_keys__:
         raise UsageError(f"there is no option named {min(unknown)}")
     given = {key: value for key, value in options.items() if value is not None}
-    try:
-        inputs = jsontext.plain(given.get("inputs", {}))
-    except ValueError as error:
-        raise UsageError(f"the inputs are not JSON data: {error}") from None
     return Brief(
         **{key: given[key] for key in ("task", "returns", "labels", "mode", "expected") if key in given},
         program=load_program(given["program"]) if "program" in given else None,
-        inputs=inputs,
+        inputs=plain_inputs(given),
         plan=bool(given.get("plan") or session.grants.callables or session.grants.folders),
         shown=tuple(given.get("columns", ())),
     )
@@ -81,9 +78,8 @@ async def _batch(
                 known = {**brief.inputs, **brief.variables(columns)}
             except ValueError as error:
                 raise UsageError(str(error)) from None
-            Checker("the program", session.callables_with(program), session.grants.folders).check(
-                program.instructions, known
-            )
+            checker = Checker("the program", with_program(session.grants.callables, program), session.grants.folders)
+            checker.check(program.instructions, known)
     if address := options.get("ray"):
         from treadle.engine.batch.cluster import cluster
 

@@ -7,7 +7,7 @@ from treadle.engine import continuing
 from treadle.engine.journal.store import scoped
 from treadle.engine.results import Result, RunRequest, Usage
 from treadle.engine.session import Caller, Session
-from treadle.grammars.errors import BackendError, Refused, StoreError, UsageError
+from treadle.grammars.errors import UsageError
 
 
 class Worker(Protocol):
@@ -51,6 +51,6 @@ class LocalWorker:
             )
         else:
             result = await session.begin(job, caller)
-        if isinstance(result._problem, BackendError | StoreError) and not isinstance(result._problem, Refused):
+        if result._problem and result._problem.is_outage:
             raise result._problem
         return result.model_dump() | ({"run": scoped(scope, name)} if store else {})

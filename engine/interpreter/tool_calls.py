@@ -14,6 +14,7 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import Paused, StepError, one_line, past_limit
 
 _FIRST_PAUSE = 0.05
+_STORABLE_BYTES = 900_000_000
 
 
 class DoNotRepeat(StepError):
@@ -115,6 +116,10 @@ async def _invoke(
     if error := watched.exception():
         return failed("raised", f"failed: {type(error).__name__}: {one_line(error)}")
     try:
-        return events.ToolFinished(path, name, jsontext.plain(watched.result()), None)
+        value = jsontext.plain(watched.result())
     except ValueError as problem:
         return failed("result", f"returned what is not JSON: {one_line(problem)}")
+    # A result past `value_bytes` is still recorded, so that a resume with a higher limit need not call again.
+    if jsontext.size(value) > _STORABLE_BYTES:
+        return failed("result", f"returned more than {_STORABLE_BYTES:,} bytes")
+    return events.ToolFinished(path, name, value, None)

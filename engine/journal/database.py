@@ -22,6 +22,7 @@ _TABLES = (
        data BLOB NOT NULL, PRIMARY KEY (run, number)) WITHOUT ROWID""",
     "CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE uses (run INTEGER, hash TEXT, PRIMARY KEY (run, hash)) WITHOUT ROWID",
+    "CREATE INDEX uses_by_hash ON uses (hash)",
 )
 
 

@@ -204,9 +204,11 @@ class Store:
                 old = connection.execute(f"{_SELECT} WHERE created < ?", (time.time() - older_than.total_seconds(),))
                 rows += [row for row in map(_Row._make, old) if not self._is_live(row)]
             keys = {(row.key,) for row in rows}
+            used = {found for key in keys for found in connection.execute("SELECT hash FROM uses WHERE run = ?", key)}
             for table, column in (("events", "run"), ("uses", "run"), ("runs", "key")):
                 connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", keys)
-            connection.execute("DELETE FROM blobs WHERE hash NOT IN (SELECT hash FROM uses)")
+            unshared = "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE hash = blobs.hash)"
+            connection.executemany(unshared, used)
         self._database.scrub()
         return len(keys)
 

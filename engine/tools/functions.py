@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, get_type_hints, overload
@@ -21,6 +22,7 @@ from treadle.grammars.signatures import Signature
 from treadle.grammars.types import SchemaWriter, ValueType
 
 F = TypeVar("F", bound=Callable[..., Any])
+_MAX_YIELDED = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +58,15 @@ def start_call(
             raise RuntimeError(f"it raised {error!r}") from error
         if inspect.iscoroutine(result):
             return asyncio.run_coroutine_threadsafe(_contained(result), loop()).result()
-        return result
+        return _drained(result) if isinstance(result, Iterator) else result
 
     return detached(call)
+
+
+def _drained(generator: Iterator[Any]) -> list[Any]:
+    if len(items := list(islice(generator, _MAX_YIELDED + 1))) > _MAX_YIELDED:
+        raise RuntimeError(f"it yielded more than {_MAX_YIELDED:,} items")
+    return items
 
 
 async def _contained(call: Coroutine[Any, Any, Any]) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from jinja2 import Template
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic.json_schema import models_json_schema
@@ -23,7 +23,7 @@ from treadle.serving.http.settings import ServerSettings
 router = APIRouter(tags=["server"])
 
 
-@router.get("/health")
+@router.get("/health", responses={503: {"model": dict[str, str]}}, openapi_extra={"security": []})
 async def health(request: Request) -> Response:
     """200 if the engine works and runs are taken, and otherwise 503. It needs no key."""
     service: Service = request.app.state.service
@@ -34,7 +34,7 @@ async def health(request: Request) -> Response:
     return reply({"status": "shutting down"}, 503) if service.closing else reply({"status": "ok"})
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
     service: Service = request.app.state.service
@@ -45,7 +45,7 @@ async def metrics(request: Request) -> Response:
 def _specification(app: FastAPI) -> dict[str, Any]:
     found = get_openapi(title="Treadle", version=version("treadle"), routes=app.routes)
     _, bodies = models_json_schema(
-        [(model, "validation") for model in BODIES], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in [*BODIES, errors.Refusal]], ref_template="#/components/schemas/{model}"
     )
     found["components"]["schemas"] |= bodies["$defs"]
     found["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -78,7 +78,7 @@ def make_app(service: Service, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.service = service
     for routes in (runs.router, openai.router, router):
-        app.include_router(routes)
+        app.include_router(routes, responses=errors.DESCRIBED)
     for kind in (TreadleError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Guard, settings=settings)

@@ -1,12 +1,12 @@
 """A chat completion's request as a request for a run."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from treadle.engine.results import RunRequest
 from treadle.grammars.errors import UsageError, one_line
-from treadle.grammars.instructions import Closed
+from treadle.grammars.instructions import Closed, usable_type
 
 MODES = {"treadle": "run", "treadle-reason": "reason"}
 _NEUTRAL: dict[str, Any] = {"n": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0, "logprobs": False}
@@ -43,7 +43,7 @@ class Message(BaseModel):
 class NamedSchema(Closed):
     name: str = ""
     description: str | None = None
-    schema_: dict[str, Any] = Field(alias="schema")
+    schema_: Annotated[dict[str, Any], AfterValidator(usable_type)] = Field(alias="schema")
     strict: bool | None = None
 
 
@@ -67,8 +67,8 @@ class StreamOptions(Closed):
 class Completion(BaseModel):
     model_config = ConfigDict(extra="allow")
 
-    model: str
-    messages: list[Message] = Field(min_length=1)
+    model: str = Field(examples=list(MODES))
+    messages: list[Message] = Field(min_length=1, examples=[[{"role": "user", "content": "Is fire hot?"}]])
     response_format: ResponseFormat | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None

@@ -4,6 +4,7 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel
 
 from treadle.grammars.errors import Conflict, TreadleError, UnknownRun, UsageError
 
@@ -24,8 +25,22 @@ _CODES = {UnknownRun: 404, Conflict: 409, UsageError: 400, Unfinished: 422, Busy
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
+class Problem(BaseModel):
+    message: str
+    type: str
+    code: int
+
+
+class Refusal(BaseModel):
+    error: Problem
+
+
+_REFUSAL = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}}}
+DESCRIBED: dict[int | str, dict[str, Any]] = {"4XX": _REFUSAL, 503: _REFUSAL}
+
+
 def body(code: int, message: str) -> dict[str, Any]:
-    return {"error": {"message": message, "type": HTTPStatus(code).name.lower(), "code": code}}
+    return Refusal(error=Problem(message=message, type=HTTPStatus(code).name.lower(), code=code)).model_dump()
 
 
 def refusal(code: int, message: str) -> JSONResponse:

@@ -1,5 +1,6 @@
 """Reading a request's body, and writing JSON and event streams."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,9 @@ from treadle.serving.http.service import Left, Service
 
 M = TypeVar("M", bound=BaseModel)
 KEEP_ALIVE_SECONDS = 10
+_QUICK_BYTES = 8000
+_EVENTS = "text/event-stream"
+STREAMS: dict[int | str, dict[str, Any]] = {200: {"content": {_EVENTS: {}}}}
 BODIES: list[type[BaseModel]] = []
 
 
@@ -24,9 +28,15 @@ def takes(model: type[BaseModel]) -> dict[str, Any]:
     }
 
 
-def parsed(request: Request, model: type[M]) -> M:
+async def parsed(request: Request, model: type[M]) -> M:
+    """A large body, and any schema in it, is checked away from the loop that all runs share."""
+    data: bytes = request.state.data
+    return await asyncio.to_thread(_parsed, data, model) if len(data) > _QUICK_BYTES else _parsed(data, model)
+
+
+def _parsed(data: bytes, model: type[M]) -> M:
     try:
-        return model.model_validate(jsontext.plain(jsontext.parse(request.state.data.decode("utf-8-sig") or "{}")))
+        return model.model_validate(jsontext.plain(jsontext.parse(data.decode("utf-8-sig") or "{}")))
     except ValueError as error:
         raise UsageError(f"bad body: {one_line(error)}") from None
 
@@ -51,5 +61,5 @@ def event_data(value: Any) -> str:
 
 def stream(parts: AsyncIterator[str]) -> Response:
     return StreamingResponse(
-        parts, media_type="text/event-stream", headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        parts, media_type=_EVENTS, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     )

@@ -12,7 +12,17 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError
 from treadle.serving.http import errors
 from treadle.serving.http.conversation import MODES, Completion
-from treadle.serving.http.exchange import KEEP_ALIVE_SECONDS, asker, event_data, left, parsed, reply, stream, takes
+from treadle.serving.http.exchange import (
+    KEEP_ALIVE_SECONDS,
+    STREAMS,
+    asker,
+    event_data,
+    left,
+    parsed,
+    reply,
+    stream,
+    takes,
+)
 from treadle.serving.http.service import Service
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -61,10 +71,10 @@ def _usage(result: Result) -> dict[str, Any]:
     return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written, **details}
 
 
-@router.post("/chat/completions", openapi_extra=takes(Completion))
+@router.post("/chat/completions", responses=STREAMS, openapi_extra=takes(Completion))
 async def complete(request: Request) -> Response:
     """Runs the last message as a task. The completion's `id` is the run's."""
-    (service, owner), body = asker(request), parsed(request, Completion)
+    (service, owner), body = asker(request), await parsed(request, Completion)
     if body.model not in MODES:
         return _unknown(body.model)
     run = service.start(owner, body.request(), background=False)

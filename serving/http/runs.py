@@ -14,18 +14,31 @@ from treadle.engine.journal.codec import stored_fields
 from treadle.engine.journal.store import Listed, scoped
 from treadle.engine.results import Result, RunRequest
 from treadle.grammars.errors import UnknownRun
-from treadle.grammars.instructions import Closed
-from treadle.serving.http.exchange import KEEP_ALIVE_SECONDS, asker, event_data, left, parsed, reply, stream, takes
+from treadle.grammars.instructions import Closed, TypeSpec
+from treadle.serving.http.exchange import (
+    KEEP_ALIVE_SECONDS,
+    STREAMS,
+    asker,
+    event_data,
+    left,
+    parsed,
+    reply,
+    stream,
+    takes,
+)
 from treadle.serving.http.service import Active
 from treadle.serving.viewer import page
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
+_BEGUN: dict[int | str, dict[str, Any]] = {202: {"model": Result}}
 _POLL_SECONDS = 0.1
 _PRIVATE = ("setup", "name", "shown")
 
 
 class NewRun(RunRequest):
     id: str | None = Field(None, pattern=r"^[^/\x00-\x1f]*[^/.\x00-\x1f][^/\x00-\x1f]*$", max_length=200)
+    task: str | None = Field(None, examples=["Is fire hot?"])
+    returns: TypeSpec | None = None
     background: bool = Field(False, exclude=True)
 
 
@@ -46,10 +59,10 @@ async def _answer(request: Request, run: Active, background: bool) -> Response:
     return reply(result, 202 if result.status == "running" else 200)
 
 
-@router.post("", response_model=Result, openapi_extra=takes(NewRun))
+@router.post("", response_model=Result, responses=_BEGUN, openapi_extra=takes(NewRun))
 async def create(request: Request) -> Response:
     """Starts a run and waits for its result, or with `background` returns at once. A known `id` gives that run."""
-    (service, owner), body = asker(request), parsed(request, NewRun)
+    (service, owner), body = asker(request), await parsed(request, NewRun)
     asked = RunRequest.model_construct(
         body.model_fields_set - {"background"}, **{key: getattr(body, key) for key in RunRequest.model_fields}
     )
@@ -93,17 +106,17 @@ async def cancel(request: Request, run_id: str) -> Response:
     return reply(await service.result(owner, run_id))
 
 
-@router.post("/{run_id}/resume", response_model=Result, openapi_extra=takes(Resumption))
+@router.post("/{run_id}/resume", response_model=Result, responses=_BEGUN, openapi_extra=takes(Resumption))
 async def resume(request: Request, run_id: str) -> Response:
     """Goes on with a run that did not finish."""
-    (service, owner), body = asker(request), parsed(request, Resumption)
+    (service, owner), body = asker(request), await parsed(request, Resumption)
     return await _answer(request, service.resume(owner, run_id, body.limits, body.background), body.background)
 
 
-@router.post("/{run_id}/approve", response_model=Result, openapi_extra=takes(Approval))
+@router.post("/{run_id}/approve", response_model=Result, responses=_BEGUN, openapi_extra=takes(Approval))
 async def approve(request: Request, run_id: str) -> Response:
     """Allows or refuses the calls that a paused run waits for, and goes on with it."""
-    (service, owner), body = asker(request), parsed(request, Approval)
+    (service, owner), body = asker(request), await parsed(request, Approval)
     run = service.resume(owner, run_id, body.limits, body.background, requests.decision(body.as_json()))
     return await _answer(request, run, body.background)
 
@@ -117,7 +130,7 @@ async def html(request: Request, run_id: str) -> Response:
     return HTMLResponse(await asyncio.to_thread(page.render, history), headers={"Cache-Control": "no-store"})
 
 
-@router.get("/{run_id}/events", response_class=Response)
+@router.get("/{run_id}/events", response_class=Response, responses=STREAMS)
 async def follow(
     request: Request,
     run_id: str,

@@ -62,7 +62,7 @@ class Server:
             ready()
             while not (self.stop.is_set() or serving.done()):
                 await asyncio.sleep(_WATCH_SECONDS)
-                if not (session.settings.engine or "").startswith("http"):  # another server can come back by itself
+                if not session.settings.is_remote:  # another server can come back by itself
                     await backend.check()
         except BackendError:
             drain = 0

@@ -146,9 +146,6 @@ class Service:
             run.task.cancel("it was cancelled")
             await asyncio.wait([run.task])
 
-    def is_active(self, owner: str, run_id: str) -> bool:
-        return scoped(owner, run_id) in self._active
-
     def take_up(self, owners: Iterable[str]) -> None:
         """Resumes the background runs that a shutdown, a crash or a dead engine cut off."""
         for owner in owners:
