@@ -1,6 +1,6 @@
 """Makes one of the project's locked virtual environments, unless it is current, and prints its folder.
 
-Usage: environment.py run|test|bench. Runs on the system's Python, so it uses only the standard library.
+Usage: environment.py run|test|bench|peers. Runs on the system's Python, so it uses only the standard library.
 """
 
 import hashlib
@@ -34,6 +34,9 @@ def install(folder: Path, lock: str) -> None:
         return subprocess.run(command, stdout=sys.stderr, stderr=errors, check=not may_fail).returncode == 0
 
     venv.create(folder, with_pip=True, symlinks=True)
+    if lock == "peers":
+        pip("-r", str(LOCKS / "peers.txt"))
+        return
     if lock != "gpu":
         # PyPI's Linux build of torch is for CUDA and takes several GB. A mirror may hold the CPU build.
         if sys.platform != "linux":
@@ -50,6 +53,7 @@ def main(purpose: str) -> None:
     if not (3, 11) <= sys.version_info[:2] <= (3, 14):
         sys.exit(f"Treadle needs Python 3.11 to 3.14, not {platform.python_version()}. Set PYTHON to choose another.")
     lock = "gpu" if purpose != "test" and has_nvidia_gpu() else "cpu" if purpose == "run" else "test"
+    lock = purpose if purpose == "peers" else lock
     folder = ROOT / ".venvs" / lock
     sources = [ROOT / "pyproject.toml", Path(__file__), *sorted(LOCKS.glob("*.txt"))]
     fingerprint = hashlib.sha256(b"".join([bytes(ROOT), *(path.read_bytes() for path in sources)])).hexdigest()

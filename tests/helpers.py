@@ -1,15 +1,8 @@
 """Short ways to write instructions, and engines with a behaviour of their own."""
 
-import random
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
-
-import numpy
-
-from treadle.testing import ScriptedEngine
 
 ROOT = Path(__file__).parent.parent
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,37 +51,3 @@ def var(name):
 
 def treadle(*arguments, **options):
     return subprocess.run([TREADLE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for_port(port, process, seconds=240):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and process.poll() is None:
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.2)
-    raise RuntimeError("the test server did not start")
-
-
-class RandomEngine(ScriptedEngine):
-    """Picks any legal token. With probability `closing` it picks one that closes something, if one is legal."""
-
-    def __init__(self, seed, closing, **options):
-        super().__init__(**options)
-        self.random, self.closing = random.Random(seed), closing
-        self.closers = [self.chat.vocabulary.encode(mark)[0] for mark in "\"')]},"]
-
-    def choose(self, request, written, matcher):
-        if request.allowed:
-            return self.random.choice(request.allowed)
-        legal = numpy.frombuffer(matcher.compute_logit_bias(), dtype=numpy.uint8)
-        closers = [token for token in self.closers if legal[token]]
-        if closers and self.random.random() < self.closing:
-            return closers[0]
-        return int(self.random.choice(numpy.flatnonzero(legal)))

@@ -3,14 +3,12 @@
 import asyncio
 import json
 import math
-import os
-import signal
-import subprocess
-import sys
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, suppress
 
 import pytest
-from helpers import SMALL_MODEL, RandomEngine, free_port, leaf, loop, wait_for_port
+from helpers import SMALL_MODEL, call, leaf, loop
+from lib.random_engine import RandomEngine
+from lib.vllm_server import free_port, vllm_server
 
 from treadle import Runtime, UsageError
 from treadle.engine.backends import models
@@ -25,40 +23,32 @@ from treadle.grammars.types import ValueType
 KEY = "test-key"
 
 
-@contextmanager
-def vllm_server(log):
-    from treadle.engine.backends import vllm_process
-
-    port = free_port()
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", str(models.locate(SMALL_MODEL))]
-    command += ["--served-model-name", "small", "--host", "127.0.0.1", "--port", str(port), "--api-key", KEY]
-    command += ["--enforce-eager", "--dtype", "bfloat16", "--block-size", "32", "--max-model-len", "4096"]
-    command += ["--structured-outputs-config.backend", "guidance", "--enable-prompt-tokens-details"]
-    environment = os.environ | vllm_process.OFFLINE | vllm_process.ONE_MACHINE | vllm_process.CPU_BUILD
-    with log.open("w") as file:
-        process = subprocess.Popen(command, env=environment, stdout=file, stderr=file, start_new_session=True)
-    try:
-        wait_for_port(port, process)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+@pytest.fixture(scope="module")
+def model(tmp_path_factory, real_chat):
+    """The small model, with two ordinary tokens as further end tokens."""
+    folder = tmp_path_factory.mktemp("model")
+    for file in models.locate(SMALL_MODEL).iterdir():
+        if file.name != "generation_config.json":
+            (folder / file.name).symlink_to(file)
+    ends = [real_chat.vocabulary.guidance.eos_token, *real_chat.vocabulary.encode(" banana~")]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ends}))
+    return str(folder)
 
 
 @pytest.fixture(scope="module")
-def server(has_vllm, tmp_path_factory):
-    with vllm_server(tmp_path_factory.mktemp("server") / "log") as url:
+def server(has_vllm, model):
+    with vllm_server(model, "--api-key", KEY, "--max-model-len", "4096") as url:
         yield url
 
 
 @pytest.fixture(scope="module", params=["scripted", "transformers", "vllm", "remote"])
-def settings(request):
+def settings(request, model):
     if request.param == "vllm":
         request.getfixturevalue("has_vllm")
-        return Settings(model=SMALL_MODEL, engine="vllm", engine_args={"max_model_len": 4096})
+        return Settings(model=model, engine="vllm", engine_args={"max_model_len": 4096})
     if request.param == "remote":
         return Settings(engine=f"{request.getfixturevalue('server')}/v1", engine_key=KEY)
-    return Settings(model=SMALL_MODEL, engine="transformers", context=4096) if request.param != "scripted" else None
+    return Settings(model=model, engine="transformers", context=4096) if request.param != "scripted" else None
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +141,65 @@ async def test_a_choice_comes_back_whole_with_its_probability(backend, labels):
     output = await Decoder(backend, 4).decode(asking(backend, "Pick one"), template, Sampling(scored=True))
     assert json.loads(output.text)["answer"] in labels
     assert 0.2 < output.probability <= 1 and output.cost.decoded_tokens <= 3
+
+
+async def test_a_further_end_token_does_not_cut_a_string(backend):
+    template = answer_template(ValueType.of({"type": "string", "pattern": "^a banana~ [ab] banana~ z$"}), False)
+    output = await Decoder(backend, 4).decode(asking(backend, "Say it"), template, Sampling())
+    assert output.problem is None and json.loads(output.text)["answer"].endswith(" banana~ z")
+
+
+class Link:
+    """A connection to the test's own server, which can be cut and restored."""
+
+    def __init__(self, server):
+        self.target, self.port, self.writers = int(server.rpartition(":")[2]), free_port(), []
+
+    async def restore(self):
+        self.listener = await asyncio.start_server(self.join, "127.0.0.1", self.port)
+
+    def cut(self):
+        self.listener.close()
+        for writer in self.writers:
+            writer.transport.abort()
+
+    async def join(self, reader, writer):
+        async def carry(source, sink):
+            self.writers.append(sink)
+            with suppress(OSError):
+                while data := await source.read(65536):
+                    sink.write(data)
+            sink.close()
+
+        theirs, ours = await asyncio.open_connection("127.0.0.1", self.target)
+        await asyncio.gather(carry(reader, ours), carry(theirs, writer))
+
+
+async def test_a_short_cut_is_ridden_out_and_after_a_long_one_the_run_resumes(server, monkeypatch):
+    link, loop_, cuts = Link(server), asyncio.get_running_loop(), []
+
+    async def cut(seconds: float) -> float:
+        link.cut()
+        cuts.append(loop_.call_later(seconds, lambda: loop_.create_task(link.restore())))
+        return seconds
+
+    def program(seconds):
+        return [leaf("Is fire hot?", returns="boolean"), call("cut", seconds=seconds), leaf("Ice?", returns="boolean")]
+
+    await link.restore()
+    async with Runtime(engine=f"http://me:secret@127.0.0.1:{link.port}", tools=[cut]) as runtime:
+        with pytest.raises(UsageError, match="valid key"):
+            await runtime.arun(program=program(1), id="refused")
+        assert runtime.store.setup("refused").settings["engine"] == f"http://127.0.0.1:{link.port}"
+    async with Runtime(engine=f"http://127.0.0.1:{link.port}", engine_key=KEY, tools=[cut]) as runtime:
+        assert (await runtime.arun(program=program(0.5))).status == "done"
+        monkeypatch.setattr("treadle.engine.backends.remote._PAUSES", (0, 0.01))
+        stopped = await runtime.arun(program=program(3600))
+        assert stopped.status == "failed" and "no answer from a vLLM server" in stopped.error
+        await link.restore()
+        assert (await runtime.aresume(stopped.id)).status == "done" and len(cuts) == 2
+    cuts[1].cancel()
+    link.cut()
 
 
 def test_a_whole_run_on_a_server(server):

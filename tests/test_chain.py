@@ -4,7 +4,8 @@ import io
 import json
 
 import pytest
-from helpers import SMALL_MODEL, RandomEngine, leaf, loop, ret, treadle
+from helpers import SMALL_MODEL, leaf, loop, ret, treadle
+from lib.random_engine import RandomEngine
 
 from treadle import Runtime, UsageError, Verdict
 from treadle.engine import events
@@ -130,7 +131,8 @@ def test_where_words_cannot_tell_a_leaf_judges_drift(scripted, on_topic):
 
 
 def test_a_capped_or_invalid_round_keeps_the_old_state(scripted):
-    runtime = scripted([FIRST, edit(working="valve " * 2000, closed=[]), edit(working="valve " * 2000, closed=[])])
+    endless = edit(working=" ".join(f"valve {n}" for n in range(2000)), closed=[])
+    runtime = scripted([FIRST, endless, endless])
     result = runtime.reason(QUESTION)
     assert (result.diagnosis, result.state["hypothesis"]) == ("invalid", "The valve is wet.") and "cap" in result.error
 

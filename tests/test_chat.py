@@ -7,7 +7,7 @@ from helpers import SMALL_MODEL, leaf, value
 from tokenizers import Tokenizer, decoders, normalizers, pre_tokenizers
 from tokenizers.models import BPE
 
-from treadle.engine.backends import models
+from treadle.engine.backends import models, tokenizer_cache
 from treadle.engine.backends.protocol import Chunk
 from treadle.engine.chat import Chat
 from treadle.engine.vocabulary import Vocabulary
@@ -95,3 +95,17 @@ def test_splitting_loses_nothing_and_fits(real_chat, text):
     pieces = [text[start:end] for start, end in real_chat.vocabulary.split(text, 200)]
     assert "".join(pieces) == text
     assert all(len(real_chat.vocabulary.encode(piece)) <= 204 for piece in pieces)
+
+
+def test_a_cached_tokenizer_gives_the_same_prompts_until_its_files_change(tmp_path, monkeypatch, real_chat):
+    monkeypatch.setattr(tokenizer_cache, "user_cache_path", lambda _: tmp_path / "cache")
+    tokenizer, folder = models.load_tokenizer(models.locate(SMALL_MODEL, weights=False)), tmp_path / "model"
+    tokenizer.save_pretrained(folder)
+    tokenizer_cache.CachedTokenizer(folder).chat()
+    with monkeypatch.context() as patch:
+        patch.delattr(models, "load_tokenizer")
+        chat, shots = tokenizer_cache.CachedTokenizer(folder).chat(), (("Hi", "Ho"),) * 9
+        assert (chat.reply, chat.opening("Rules", shots)) == (real_chat.reply, real_chat.opening("Rules", shots))
+    tokenizer.chat_template += "Well:"
+    tokenizer.save_pretrained(folder)
+    assert chat.vocabulary.decode(tokenizer_cache.CachedTokenizer(folder).chat().reply).endswith("Well:")

@@ -3,9 +3,10 @@
 from random import Random
 
 import pytest
-from helpers import RandomEngine, call, loop, ret, var
+from helpers import call, loop, ret, var
 from lib import scores
 from lib.generated_tasks import tool_task
+from lib.random_engine import RandomEngine
 from lib.trials import run_all
 
 from treadle.testing import ScriptedEngine

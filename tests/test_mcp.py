@@ -3,7 +3,8 @@ import sys
 
 import psutil
 import pytest
-from helpers import ROOT, call, free_port, ret, var, wait_for_port
+from helpers import ROOT, call, ret, var
+from lib.vllm_server import free_port, wait_for_port
 
 from treadle import UsageError
 

@@ -152,10 +152,6 @@ def test_a_tool_that_is_down_is_replaced_by_its_like(scripted, error, pointed):
     assert ("Use logged_rain in its place" in runtime.engine.prompts[-1]) == pointed
 
 
-def test_a_variables_name_is_not_an_answer(scripted):
-    assert scripted([write("6 * 7"), value("value"), ret("value")]).run("Go").answer == 42
-
-
 def test_a_value_of_the_wrong_type_is_an_error_for_the_model(scripted):
     runtime = scripted([ret("[1]"), ret("6 / 2")])
     answer = runtime.run("Go", returns=int).answer

@@ -5,7 +5,8 @@ from collections import Counter
 
 import nested_job
 import pytest
-from helpers import RandomEngine, call, check, leaf, loop, read, ret, var, write
+from helpers import call, check, leaf, loop, read, ret, var, write
+from lib.random_engine import RandomEngine
 
 from treadle import Runtime, UsageError, tool
 from treadle.grammars.errors import BackendError

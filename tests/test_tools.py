@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 import functools
+import itertools
 import threading
 import time
 
@@ -114,6 +115,10 @@ def not_json() -> object:
     return object()
 
 
+def endless() -> object:
+    return itertools.count()
+
+
 def huge() -> str:
     return "x" * 2000
 
@@ -126,6 +131,7 @@ def huge() -> str:
         (blocks_its_loop, "timed out"),
         (exits, "SystemExit"),
         (not_json, "returned what is not JSON"),
+        (endless, "yielded more than 1,000,000"),
         (huge, "`value_bytes`"),
     ],
 )

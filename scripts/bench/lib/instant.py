@@ -35,7 +35,7 @@ class InstantEngine(ScriptedEngine):
 
     def __init__(self, chat: Chat) -> None:
         super().__init__(
-            lambda prompt: STEPS[prompt.rpartition("Task: ")[2].count("\n=> ")], lambda prompt: "good", chat=chat
+            lambda prompt: STEPS[prompt.rpartition("assistant\n")[2].count("\n=> ")], lambda prompt: "good", chat=chat
         )
         self._known: dict[tuple[int, ...], list[Chunk]] = {}
 

@@ -119,13 +119,13 @@ async def soak(url: str, server: psutil.Process, clients: int, seconds: float) -
 
 
 async def latency(url: str, clients: int, count: int) -> Figures:
-    """Each run looks a different product up, so that only the rules, examples and tools are cached."""
+    """Each run looks a different order up, so that only the rules, examples and tools are cached."""
     numbers, times, statuses = iter(range(count)), [], Counter[str]()
 
     async def use() -> None:
         async with _client(url) as client:
             for number in numbers:
-                began, task = time.perf_counter(), f"What does one desk{clients}x{number} cost?"
+                began, task = time.perf_counter(), f"Which products are in order {100 * clients + number}?"
                 statuses[(await client.post("/v1/runs", json={"task": task})).json()["status"]] += 1
                 times.append(time.perf_counter() - began)
 
@@ -148,7 +148,7 @@ def main() -> None:
     settings = common.settings_of(options)
     sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), Path(__file__), Path(instant.__file__)]
     saved = common.Saved(f"serve{options.seconds:g}", sources, settings, options.fresh)
-    for part in (part for part in options.parts if part not in saved.entries):
+    for part in (part for part in options.parts if part.replace("latency", "32 clients") not in saved.entries):
         common.say(part)
         with tempfile.TemporaryDirectory() as name:
             if part == "overhead":
@@ -159,7 +159,9 @@ def main() -> None:
             else:
                 with served(Path(name), settings.model_dump(exclude_unset=True)) as (url, _):
                     asyncio.run(latency(url, 2, 2))
-                    saved.put(part, {f"{n} clients": asyncio.run(latency(url, n, max(2 * n, 12))) for n in (1, 8, 32)})
+                    for clients in (n for n in (1, 8, 32) if f"{n} clients" not in saved.entries):
+                        common.say(key := f"{clients} clients")
+                        saved.put(key, asyncio.run(latency(url, clients, max(3 * clients, 20))))
     tables = (common.table([[name, ""], *figures.items()]) for name, figures in saved.entries.items())
     print(json.dumps(saved.entries) if options.json else "\n\n".join([*tables, common.hardware()]))
 

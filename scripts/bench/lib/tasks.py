@@ -28,11 +28,15 @@ def phases_of(tasks: list[Task], load: int) -> dict[str, tuple[list[tuple[Task, 
     }
 
 
-def saved_for(method: str, settings: Settings, options: Any) -> common.Saved:
+def sources_of(method: str, data: Path) -> list[Path]:
     """A baseline's results outlive changes to Treadle itself."""
     sources = [HERE / f"{name}.py" for name in ("task", "public_tasks", "generated_tasks", "suite", "trials")]
     sources += common.PRODUCT if method == "treadle" else [HERE / "baselines.py", HERE / "baselines.toml"]
-    sources += options.data.glob("*.jsonl")
+    return [*sources, *data.glob("*.jsonl")]
+
+
+def saved_for(method: str, settings: Settings, options: Any) -> common.Saved:
+    sources = sources_of(method, options.data)
     return common.Saved(f"{options.split}{options.seed}-{options.load}-{method}", sources, settings, options.fresh)
 
 
