@@ -10,6 +10,8 @@ from tokenizers import Tokenizer
 
 from treadle.engine.data.passages import last_break
 
+MAX_CHARS_PER_TOKEN = 32
+"""A text can be seen to be too long by this, without encoding it."""
 _MAX_STOPS = 100  # vLLM's server takes 128
 _WINDOW = 200_000
 _PIECE = 192
@@ -98,7 +100,7 @@ class Vocabulary:
         """Spans of about `size` tokens at most that cover `text`, ending at paragraphs or sentences where they can."""
         start = 0
         while start < len(text):
-            window = text[start : start + max(_WINDOW, size * 32)]
+            window = text[start : start + max(_WINDOW, size * MAX_CHARS_PER_TOKEN)]
             starts = [span[0] for span in self._plain.encode(window, add_special_tokens=False).offsets]
             done = first = 0
             while len(starts) - first > size:

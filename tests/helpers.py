@@ -1,5 +1,7 @@
 """Short ways to write instructions, and engines with a behaviour of their own."""
 
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +49,12 @@ def read(source, **fields):
 
 def var(name):
     return {"var": name}
+
+
+def small_disk():
+    """For a child process, none of whose files can then pass 600 kB."""
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
 
 
 def treadle(*arguments, **options):

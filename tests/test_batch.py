@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import batch_job
 import pytest
-from helpers import ROOT, call, leaf, ret, treadle, value, var, write
+from helpers import ROOT, call, leaf, ret, small_disk, treadle, value, var, write
 from openpyxl import Workbook
 
 from treadle import BackendError, UsageError, tool
@@ -285,3 +285,14 @@ def test_a_ray_cluster_loses_a_node_and_no_row(tmp_path):
 def test_ray_refuses_a_tool_that_must_not_run_twice(scripted):
     with pytest.raises(UsageError, match="must be repeatable"):
         scripted(tools=[lambda n: n]).batch(["a"], task="Go", ray="auto")
+
+
+@pytest.mark.parametrize("store", [[], ["--no-store"]])
+def test_after_a_full_disk_the_same_command_finishes_the_job(tmp_path, store):
+    (rows := tmp_path / "rows.csv").write_text("n\n" + "".join(f"{n}\n" for n in range(300)))
+    (program := tmp_path / "program.json").write_text(json.dumps([ret("[n] * 1000")]))
+    command = ["batch", rows, "-o", out := tmp_path / "out.jsonl", "--program", program, "--concurrency", 4, *store]
+    full = treadle(*command, preexec_fn=small_disk)
+    assert full.returncode == 1 and "kept" in full.stderr and "Traceback" not in full.stderr
+    assert treadle(*command).returncode == 0
+    assert [line["answer"] for line in lines(out)] == [[n] * 1000 for n in range(300)]

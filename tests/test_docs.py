@@ -1,6 +1,8 @@
 """The manual's Python examples run, and the example programs do what they say."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from helpers import ROOT
@@ -20,6 +22,20 @@ def test_python_in_the_docs(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     assert "assert " in BLOCKS[name]
     exec(BLOCKS[name], {"__name__": "example"})
+
+
+def test_the_command_reference_is_current():
+    made = subprocess.run([sys.executable, ROOT / "scripts/cli_docs.py"], capture_output=True, text=True, check=True)
+    assert made.stdout == (ROOT / "docs/cli.md").read_text(), "run scripts/cli_docs.py > docs/cli.md"
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (file, anchor)
 
 
 def test_the_comparison(scripted):

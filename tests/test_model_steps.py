@@ -245,3 +245,17 @@ def test_control_tokens_in_any_text_stay_text(scripted, real_chat):
         return [[t for t in (*e.prompt, *e.output.tokens) if special(t)] for e in prompts_of(seen)]
 
     assert run(attack) == run("harmless")
+
+
+def test_the_tools_that_a_task_points_to_are_named_and_the_others_stay_open(scripted):
+    def unit_price(product: str) -> int:
+        return 5
+
+    def supplier(product: str) -> str:
+        return "Alder"
+
+    runtime = scripted([call("supplier", product="desk"), ret("supplier")] * 2, tools=[unit_price, supplier])
+    assert runtime.run("What is the price of a desk?").answer == runtime.run("Who makes it?").answer == "Alder"
+    first, second, third, _ = (prompt.rpartition("user\n")[2] for prompt in runtime.engine.prompts)
+    assert "Likely tools: unit_price<" in first and "Likely" not in third
+    assert second.endswith('=> "Alder"\nTask: What is the price of a desk?\n')

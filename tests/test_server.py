@@ -328,6 +328,13 @@ def test_the_openai_client(serve):
         list(client.chat.completions.create(**ask, stream=True))
 
 
+def test_a_message_that_fits_is_shown_whole(serve):
+    server, rules = serve([value("Oui")]), "Be kind.\n\n" * 200 + "Answer in French.\n\n" + "Be brief.\n\n" * 200
+    messages = [{"role": "system", "content": rules}, {"role": "user", "content": "Yes?"}]
+    assert server.post("/v1/chat/completions", json={"model": "treadle", "messages": messages}).is_success
+    assert rules in server.engine.prompts[0]
+
+
 def test_leaving_a_streamed_completion_cancels_its_run(serve):
     gate = Gate()
     client = serve([call("wait")], tools=[gate.tool])

@@ -1,9 +1,7 @@
 """The store's file, and the commands over it."""
 
 import json
-import resource
 import shutil
-import signal
 import sqlite3
 import stat
 from contextlib import closing
@@ -11,7 +9,7 @@ from datetime import timedelta
 
 import nested_job
 import pytest
-from helpers import ROOT, call, leaf, loop, ret, treadle, var, write
+from helpers import ROOT, call, leaf, loop, ret, small_disk, treadle, var, write
 
 from treadle import Runtime, Store, StoreError, UsageError
 from treadle.testing import ScriptedEngine
@@ -95,10 +93,6 @@ def test_a_newer_or_damaged_file_is_refused_and_left_alone(scripted, store, harm
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path):
-    def small_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
-
     (tools := tmp_path / "tools.py").write_text(
         "import treadle\n@treadle.tool(repeatable=True)\ndef big(n: int) -> str:\n    return str(n) * 100_000"
     )

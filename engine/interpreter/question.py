@@ -12,12 +12,12 @@ from treadle.engine.interpreter.frame import Attempt
 from treadle.engine.interpreter.run import Run
 from treadle.engine.interpreter.summary import answer_room
 from treadle.engine.interpreter.values import Value
+from treadle.engine.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.grammars import jsontext
 from treadle.grammars.instructions import Example
 from treadle.grammars.steps import answer_template
 from treadle.grammars.types import ValueType
 
-_MAX_CHARS_PER_TOKEN = 32
 _SLOW_TO_ENCODE = 20_000
 _RETRY_NOTE_TOKENS = 256
 _ENOUGH_EXAMPLES = 4
@@ -59,7 +59,7 @@ class Question:
         """The prompt up to the end of the user's turn, and how many more tokens would fit."""
         decoder = await run.decoder()
         context = decoder.profile.context
-        if len(material) + len(shared) > context * _MAX_CHARS_PER_TOKEN:
+        if len(material) + len(shared) > context * MAX_CHARS_PER_TOKEN:
             raise TooLong
 
         def encode() -> list[int]:

@@ -10,6 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from jinja2 import Template
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
@@ -44,8 +45,9 @@ async def metrics(request: Request) -> Response:
 
 def _specification(app: FastAPI) -> dict[str, Any]:
     found = get_openapi(title="Treadle", version=version("treadle"), routes=app.routes)
+    models: list[type[BaseModel]] = [*BODIES, errors.Refusal]
     _, bodies = models_json_schema(
-        [(model, "validation") for model in [*BODIES, errors.Refusal]], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
     found["components"]["schemas"] |= bodies["$defs"]
     found["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

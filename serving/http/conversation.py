@@ -4,14 +4,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from treadle.engine.decoder import Decoder
 from treadle.engine.results import RunRequest
+from treadle.engine.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Closed, usable_type
 
 MODES = {"treadle": "run", "treadle-reason": "reason"}
 _NEUTRAL: dict[str, Any] = {"n": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0, "logprobs": False}
 _NEUTRAL |= {"tool_choice": "none", "store": True}
-_CHARACTERS_IN_A_TASK = 2000
+_SHARE_OF_CONTEXT = 4
 _ASKING_PARAGRAPH = 600
 
 
@@ -88,14 +90,15 @@ class Completion(BaseModel):
             raise ValueError("the last message must be the user's")
         return self
 
-    def request(self) -> RunRequest:
-        """Short texts are the task. A long one becomes an input, which keeps it outside the prompt."""
+    def request(self, decoder: Decoder) -> RunRequest:
+        """Texts that fit are the task. A longer one becomes an input, which keeps it outside the prompt."""
+        most = decoder.profile.context // _SHARE_OF_CONTEXT
         *earlier, last = self.messages
         rules = "\n\n".join(message.text for message in earlier if message.role in ("system", "developer"))
         turns = [f"{message.role}: {message.text}" for message in earlier if message.role in ("user", "assistant")]
         inputs, task = {"conversation": "\n\n".join(turns)} if turns else {}, []
         for name, text in (("background", rules), ("message", last.text)):
-            if len(text) > _CHARACTERS_IN_A_TASK:
+            if len(text) > most * MAX_CHARS_PER_TOKEN or len(decoder.vocabulary.encode(text)) > most:
                 inputs[name] = text
             task.append(_ends(text) if name in inputs else text)
         fields = {"task": "\n\n".join(filter(None, task)), "inputs": inputs, "mode": MODES[self.model]}

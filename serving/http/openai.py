@@ -77,7 +77,7 @@ async def complete(request: Request) -> Response:
     (service, owner), body = asker(request), await parsed(request, Completion)
     if body.model not in MODES:
         return _unknown(body.model)
-    run = service.start(owner, body.request(), background=False)
+    run = service.start(owner, body.request(await service.session.engine()), background=False)
     assert run
     head = {"id": run.id, "created": int(time.time()), "model": body.model}
     if not body.stream:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -14,6 +15,7 @@ Results = dict[str, dict[str, list[Record]]]
 """Records by method, and then by phase, in the order of the tasks."""
 
 _RESAMPLES = 2000
+_COLOURS = {"treadle": "#0b5cad", "direct": "#c9c9c9", "react": "#8f8f8f", "plan": "#555555"}
 
 
 def paired(ours: Sequence[float], theirs: Sequence[float], scale: float = 1, digits: int = 0) -> str:
@@ -59,6 +61,22 @@ def _by_family(results: Results, title: str, phase: str, key: str, scale: float,
             gaps = [paired(values["treadle"], values[method], scale, digits) for method in others]
             rows.append([family, *(f"{scale * fmean(column):.{digits}f}" for column in values.values()), *gaps])
     return common.table(rows) if len(rows) > 1 else ""
+
+
+def plot(results: Results, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure, groups, width = Figure(figsize=(8, 3.2), layout="constrained"), (*FAMILIES, "all"), 0.8 / len(results)
+    axes = figure.subplots()
+    for n, (method, phases) in enumerate(results.items()):
+        shares = [100 * fmean(r["solved"] for r in phases["main"] if group in (r["family"], "all")) for group in groups]
+        places = [at - 0.4 + (n + 0.5) * width for at in range(len(groups))]
+        bars = axes.bar(places, shares, width, label=method, color=_COLOURS[method])
+        axes.bar_label(bars, fmt="%.0f", fontsize=8)
+    axes.set(ylabel="tasks solved, %", xticks=range(len(groups)), xticklabels=groups, ylim=(0, 100))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(ncols=len(results), frameon=False, loc="upper left")
+    figure.savefig(path, dpi=110)
 
 
 def report(results: Results) -> str:

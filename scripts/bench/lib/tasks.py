@@ -75,6 +75,7 @@ def options_from(arguments: list[str] | None = None) -> Any:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     phases = ["main", "faults", "latency"]
     parser.add_argument("--phases", nargs="+", choices=phases, default=phases)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the shares solved")
     return parser.parse_args(arguments)
 
 
@@ -87,6 +88,8 @@ def main() -> None:
         raise SystemExit(str(error)) from None
     finally:
         SANDBOX.close()
+    if options.plot:
+        scores.plot(results, options.plot)
     figures = {method: scores.figures(phases) for method, phases in results.items()}
     print(json.dumps(figures) if options.json else scores.report(results))
 
