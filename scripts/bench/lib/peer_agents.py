@@ -80,7 +80,7 @@ def with_smolagents(task: Spec) -> Any:
 
 PEERS = {
     "rlms": (with_rlms, ("rlm", "openai")),
-    "dspy": (with_dspy, ("dspy", "litellm")),
+    "dspy": (with_dspy, ("dspy",)),
     "smolagents": (with_smolagents, ("smolagents", "openai")),
 }
 

@@ -102,7 +102,7 @@ def with_peer(peer: str, chosen: list[Task], url: str, options: Any) -> tuple[li
         (home := Path(name, "home")).mkdir()
         (specs := Path(name, "tasks.json")).write_text(json.dumps(harness.specs(url)))
         command = [options.python, Path(__file__).with_name("peer_agents.py"), peer, specs]
-        environment = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        environment = {"PATH": os.environ["PATH"], "HOME": home, "TMPDIR": home}
         with (common.ROOT / ".bench" / f"{peer}.log").open("w") as log:
             confined = ["unshare", "--mount", "sh", "-c", CONFINED, "sh", *command]
             process = subprocess.Popen(confined, env=environment, stdout=log, stderr=log, process_group=0)
