@@ -46,7 +46,12 @@ def with_rlms(task: Spec) -> Any:
 def with_dspy(task: Spec) -> Any:
     import dspy
 
-    model = dspy.LM(
+    class Constrained(dspy.LM):
+        """DSPy does not know that this server takes a response format."""
+
+        supported_params, supports_response_schema = frozenset({"response_format"}), True
+
+    model = Constrained(
         "hosted_vllm/model", api_base=task["server"], api_key="EMPTY", cache=False, temperature=0, max_tokens=MAX_TOKENS
     )
     dspy.configure(lm=model, adapter=dspy.JSONAdapter())
