@@ -54,7 +54,7 @@ def with_dspy(task: Spec) -> Any:
     model = Constrained(
         "hosted_vllm/model", api_base=task["server"], api_key="EMPTY", cache=False, temperature=0, max_tokens=MAX_TOKENS
     )
-    dspy.configure(lm=model, adapter=dspy.JSONAdapter())
+    dspy.configure(lm=model, adapter=dspy.JSONAdapter(use_native_function_calling=False))
     tools = [
         dspy.Tool(f := tool_function(task, t), f.__name__, t["description"], t["parameters"]) for t in task["tools"]
     ]
