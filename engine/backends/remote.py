@@ -3,8 +3,8 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import httpx
@@ -42,19 +42,25 @@ class RemoteBackend:
         url = httpx.URL(str(settings.engine).rstrip("/").removesuffix("/v1"))
         self._where = str(url.copy_with(username=None, password=None))
         self._model = ""
-        key = settings.engine_key
-        # Proxy variables are ignored: prompts go to the server that was named and nowhere else.
-        self._client = httpx.AsyncClient(
-            base_url=url,
-            headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else {},
-            timeout=httpx.Timeout(None, connect=10),
-            transport=httpx.AsyncHTTPTransport(
-                verify=ssl.create_default_context(),
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=settings.concurrency),
-                socket_options=_PROBING,
-            ),
-            trust_env=False,
-        )
+        self._url, self._tls = url, ssl.create_default_context()
+        self._headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if (key := settings.engine_key) else {}
+        self._clients: list[httpx.AsyncClient] = []
+        self._idle: list[httpx.AsyncClient] = []
+
+    @contextmanager
+    def _client(self) -> Iterator[httpx.AsyncClient]:
+        """One for each request in flight, since the time that httpx's pool takes grows with the square of its size."""
+        if not self._idle:
+            transport = httpx.AsyncHTTPTransport(verify=self._tls, socket_options=_PROBING)
+            # Proxy variables are ignored: prompts go to the server that was named and nowhere else.
+            new = httpx.AsyncClient(base_url=self._url, headers=self._headers, transport=transport, trust_env=False)
+            self._clients.append(new)
+            self._idle.append(new)
+        client = self._idle.pop()
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
 
     @classmethod
     async def start(cls, settings: Settings) -> Self:
@@ -89,7 +95,8 @@ class RemoteBackend:
     async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
         patience = httpx.Timeout(timeout, connect=10)
         try:
-            response = await self._client.request("POST" if body else "GET", route, json=body, timeout=patience)
+            with self._client() as client:
+                response = await client.request("POST" if body else "GET", route, json=body, timeout=patience)
             if response.status_code in (401, 403):
                 raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
             if response.is_error:
@@ -145,4 +152,5 @@ class RemoteBackend:
             raise BackendError(str(error)) from None
 
     async def close(self) -> None:
-        await self._client.aclose()
+        for client in self._clients:
+            await client.aclose()
