@@ -9,8 +9,10 @@ import time
 from collections import Counter
 
 import nested_job
+import psutil
 import pytest
 from helpers import SMALL_MODEL, TREADLE, call, leaf, loop, ret, treadle, var
+from test_processes import assert_gone
 
 from treadle import Store
 from treadle.engine import events
@@ -124,7 +126,9 @@ def test_a_kill_on_real_vllm(tmp_path, store, has_vllm):
     body = [leaf("Is it positive or negative?", ["text"], ["positive", "negative"])]
     arguments = [*gated_job(tmp_path, body), "--model", SMALL_MODEL, "--engine", "vllm", "--limit", "tool_seconds=500"]
     with start(store, arguments, events.Decoded, 3) as process:
+        children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
+    assert_gone(children)
     early = finished(store, events.Decoded)
     (tmp_path / "open").touch()
     result = json.loads(treadle("resume", "job", "--json").stdout)

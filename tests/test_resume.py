@@ -251,3 +251,16 @@ def test_random_runs_have_distinct_paths_and_replay_as_they_ran(seed):
         assert max(places.values()) == 1
         assert runtime.replay("job").difference is None
         assert json.loads(runtime.store.result("job").model_dump_json()) == json.loads(result.model_dump_json())
+
+
+async def test_the_async_forms(scripted):
+    @tool(approval=True)
+    async def pay(amount: int) -> int:
+        return amount + 1
+
+    edit = {"hypothesis": "So.", "conclusion": "extend", "text": "Yes.", "is_finished": True, "finished_reason": "So."}
+    runtime = scripted([edit], tools=[pay])
+    await runtime.arun(program=[call("pay", "paid", amount=1), ret("paid")], id="job")
+    assert (await runtime.aapprove("job")).answer == 2 and (await runtime.areplay("job")).same
+    assert (await runtime.afork("job", 1, set={"paid": 7})).answer == 7
+    assert (await runtime.areason("Is it so?")).answer == "Yes."

@@ -8,8 +8,10 @@ import multiprocessing.spawn
 import os
 import re
 import shutil
+import site
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -22,6 +24,7 @@ import psutil
 OFFLINE = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 ONE_MACHINE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
+_WATCH_SECONDS = 0.5
 _LOG_PREFIX = "treadle-vllm-"
 _CAUSE = re.compile(r"\b[\w.]*(?:Error|Exception): .+")
 
@@ -89,9 +92,21 @@ class _InChild:
         return self._call
 
 
+def _end_with(parent: int) -> None:
+    """Runs in a child. An engine that outlived a killed parent would keep the GPU from the next one."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        kill(set(psutil.Process().children(recursive=True)))
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
 def quiet_children() -> Iterator[None]:
-    """Processes that this thread spawns print to the log, and do not run the main script again.
+    """Processes that this thread spawns print to the log, end with this one, and do not run the main script again.
 
     Running it again would start a second engine, unless the user had guarded it with `if __name__ == "__main__"`.
     """
@@ -101,6 +116,8 @@ def quiet_children() -> Iterator[None]:
         data = original(name)
         if threading.current_thread() is not thread:
             return data
+        # The child has not got its import path yet, and must find this module.
+        data["watch"] = [_InChild(site.addsitedir, str(Path(__file__).parents[3])), _InChild(_end_with, os.getpid())]
         if log := log_file():
             opened = _InChild(os.open, str(log), os.O_WRONLY | os.O_APPEND)
             data["output"] = [_InChild(os.dup2, opened, descriptor) for descriptor in (1, 2)]

@@ -57,13 +57,13 @@ class Past:
         self.history = history
         self.get = history.get
         self.replaying = replaying
-        self._calls: dict[str, tuple[int, events.ToolStarted, events.ToolFinished]] = {}
+        self._calls: dict[str, tuple[events.ToolStarted, events.ToolFinished]] = {}
         started: dict[str, events.ToolStarted] = {}
-        for number, _, event in history.everything:
+        for _, _, event in history.everything:
             if isinstance(event, events.ToolStarted):
                 started[event.path] = event
             elif isinstance(event, events.ToolFinished) and event.path in started:
-                self._calls[event.path] = (number, started[event.path], event)
+                self._calls[event.path] = (started[event.path], event)
 
     def holds(self, event: events.Event) -> bool:
         """Whether the record has this event already. Raises Difference if it has another in its place."""
@@ -81,11 +81,6 @@ class Past:
             raise Unrecorded(f"step {path} needs {what} that the record does not hold")
 
     def entry(self, path: str) -> Entry:
-        _, started, finished = self._calls[path]
+        started, finished = self._calls[path]
         key = (started.name, jsontext.fingerprint(started.arguments))
         return Entry(path, key, started.repeatable, finished.value, finished.error)
-
-    def spares(self) -> list[Entry]:
-        """Finished calls of steps that were undone. Their effects were not, so the same call must not run again."""
-        standing = {stored.number for stored in self.history.standing} if self._calls else set()
-        return [self.entry(path) for path, (n, _, end) in self._calls.items() if n not in standing and not end.error]
