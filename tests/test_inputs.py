@@ -152,6 +152,6 @@ def test_prices_in_one_currency_are_numbers_and_a_fence_is_no_row(tmp_path, save
 
 
 def test_a_row_of_units_is_named(tmp_path):
-    (file := tmp_path / "t.csv").write_text("item,price,weight\n,EUR,kg\na,9,1\nb,12,2\n")
+    (file := tmp_path / "t.csv").write_text("item,price,weight\n,$,-\na,9,1\nb,12,2\n")
     with pytest.raises(UsageError, match="line 2 seems to hold the columns' units"):
         load(file)

@@ -27,6 +27,10 @@ def _written(cell: str) -> str | None:
     return None if text.lower() in _NO_NUMBER else _CURRENCY.sub(r"\1", text, count=1) or text
 
 
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not _written(cell))
+
+
 def _number(text: str, mark: str) -> int | float:
     digits = re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
     return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
@@ -44,7 +48,7 @@ class Column:
 
     def see(self, line: int, cell: Any) -> None:
         self.is_filled |= cell is not None
-        if not self._sums or cell is None or (isinstance(cell, str) and not _written(cell)):
+        if not self._sums or is_blank(cell):
             return
         self._has_numbers = True
         self._sums = {

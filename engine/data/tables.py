@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, TextIO
 
-from treadle.engine.data.columns import Column
+from treadle.engine.data.columns import Column, is_blank
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|合计|总计", re.IGNORECASE)
 _FENCE = re.compile(r"```\w*")
@@ -155,7 +155,7 @@ class Table:
 
 def _refuse_units(first: Line, others: list[Line]) -> None:
     """Read as data, a row of units under the header would turn every column of numbers into text."""
-    columns = {index: Column("") for index, cell in enumerate(first.cells) if cell is not None}
+    columns = {index: Column("") for index, cell in enumerate(first.cells) if not is_blank(cell)}
     for line in others:
         for index in columns.keys() & range(len(line.cells)):
             columns[index].see(line.number, line.cells[index])
