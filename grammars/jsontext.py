@@ -74,7 +74,12 @@ def compact(value: Any) -> bytes:
 
 def plain(value: Any) -> Any:
     """A private copy of a Python value as JSON data. Raises ValueError if it has no JSON form."""
-    copy = json.loads(compact(value), parse_constant=_finite)
+    return from_compact(compact(value))
+
+
+def from_compact(data: bytes) -> Any:
+    """Raises ValueError for a number that is not finite, and past the nesting limit."""
+    copy = json.loads(data, parse_constant=_finite)
     check_nesting(copy)
     return copy
 

@@ -1,7 +1,7 @@
 """Turns a JSON Schema into a template: fixed keys and small holes where it can, one large hole where it can't."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from llguidance import LLMatcher
@@ -113,13 +113,20 @@ def _loosened(node: Any) -> Any:
     return {key: _loosened(value) for key, value in node.items() if key not in dropped}
 
 
+def _attempts(schema: Schema, types: set[str]) -> Iterator[tuple[Schema, dict[str, bool]]]:
+    """Schemas for llguidance with its options, the strictest first."""
+    yield schema, {}
+    yield schema, {"lenient": True}
+    yield _loosened(schema), {"lenient": True}
+    yield {"type": sorted(types)}, {}
+
+
 def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
     whole = pruned(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), _is_large_bound)
     whole = _unforced(whole) if CONTROL_LIKE.search(dump(whole)) else whole
     types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
-    lenient = {"lenient": True}
-    for attempt, options in ((whole, {}), (whole, lenient), (_loosened(whole), lenient), ({"type": sorted(types)}, {})):
+    for attempt, options in _attempts(whole, types):
         lark = f'" " %json {dump({**attempt, "x-guidance": _SPACING | options})}'
         if not LLMatcher.validate_grammar(f"start: {lark}"):
             break

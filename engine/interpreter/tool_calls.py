@@ -116,10 +116,10 @@ async def _invoke(
     if error := watched.exception():
         return failed("raised", f"failed: {type(error).__name__}: {one_line(error)}")
     try:
-        value = jsontext.plain(watched.result())
+        value = jsontext.from_compact(data := jsontext.compact(watched.result()))
     except ValueError as problem:
         return failed("result", f"returned what is not JSON: {one_line(problem)}")
     # A result past `value_bytes` is still recorded, so that a resume with a higher limit need not call again.
-    if jsontext.size(value) > _STORABLE_BYTES:
+    if len(data) > _STORABLE_BYTES:
         return failed("result", f"returned more than {_STORABLE_BYTES:,} bytes")
     return events.ToolFinished(path, name, value, None)
