@@ -48,6 +48,11 @@ class Vocabulary:
         ids: list[int] = self._plain.encode(text, add_special_tokens=False).ids
         return ids
 
+    def encode_within(self, text: str, most: int) -> list[int] | None:
+        """None if it takes more than `most` tokens, which for a huge text is seen at once."""
+        tokens = self.encode(text) if len(text) <= most * MAX_CHARS_PER_TOKEN else None
+        return None if tokens is None or len(tokens) > most else tokens
+
     def encode_template(self, text: str) -> list[int]:
         """A chat template's own text, control tokens included."""
         ids: list[int] = self._trusted.encode(text, add_special_tokens=False).ids

@@ -75,11 +75,16 @@ def definitions_for(schema: Any, root: Schema) -> Schema:
     return {key: root[key] for key in groups if key in root}
 
 
-def pruned(schema: Any, unwanted: Callable[[str, Any], bool]) -> Any:
+def _rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """With `change` applied to each object in it, from the outside in. Constants and labels are data, and stay."""
     if isinstance(schema, dict):
-        kept = ((key, value) for key, value in schema.items() if not unwanted(key, value))
-        return {key: value if key in ("const", "enum") else pruned(value, unwanted) for key, value in kept}
-    return [pruned(part, unwanted) for part in schema] if isinstance(schema, list) else schema
+        changed = change(schema).items()
+        return {key: value if key in ("const", "enum") else _rewritten(value, change) for key, value in changed}
+    return [_rewritten(part, change) for part in schema] if isinstance(schema, list) else schema
+
+
+def pruned(schema: Any, unwanted: Callable[[str, Any], bool]) -> Any:
+    return _rewritten(schema, lambda node: {key: value for key, value in node.items() if not unwanted(key, value)})
 
 
 def _is_large_bound(key: str, value: Any) -> bool:
@@ -88,21 +93,17 @@ def _is_large_bound(key: str, value: Any) -> bool:
     return counts and isinstance(value, int | float) and value > _MAX_COUNT
 
 
-def _unforced(node: Any) -> Any:
+def _unforced(node: Schema) -> Schema:
     """llguidance would write a label that spells a control token as that token, unless it has a second way to go on."""
-    if not isinstance(node, dict):
-        return list(map(_unforced, node)) if isinstance(node, list) else node
     labels = [node["const"]] if "const" in node else node.get("enum")
     if not (isinstance(labels, list) and set(map(type, labels)) == {str} and any(map(CONTROL_LIKE.search, labels))):
-        return {key: _unforced(value) for key, value in node.items()}
+        return node
     ways = ("".join(f"[\\x{{{ord(c):x}}}{chr(0) * (c in '<[')}]" for c in label) for label in labels)
     return {"type": "string", "pattern": f"^(?:{'|'.join(ways)})$"}
 
 
-def _loosened(node: Any) -> Any:
+def _loosened(node: Schema) -> Schema:
     """Without what llguidance refuses outright: patterns that look around, and keywords beside a reference."""
-    if not isinstance(node, dict):
-        return list(map(_loosened, node)) if isinstance(node, list) else node
     dropped = (
         {"pattern"} if _LOOKS_AROUND.search(text if isinstance(text := node.get("pattern"), str) else "") else set()
     )
@@ -110,21 +111,21 @@ def _loosened(node: Any) -> Any:
         dropped |= {"patternProperties", "additionalProperties"}
     if isinstance(node.get("$ref"), str):
         dropped |= node.keys() - {"$ref", "$defs", "definitions"}
-    return {key: _loosened(value) for key, value in node.items() if key not in dropped}
+    return {key: value for key, value in node.items() if key not in dropped}
 
 
 def _attempts(schema: Schema, types: set[str]) -> Iterator[tuple[Schema, dict[str, bool]]]:
     """Schemas for llguidance with its options, the strictest first."""
     yield schema, {}
     yield schema, {"lenient": True}
-    yield _loosened(schema), {"lenient": True}
+    yield _rewritten(schema, _loosened), {"lenient": True}
     yield {"type": sorted(types)}, {}
 
 
 def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
     whole = pruned(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), _is_large_bound)
-    whole = _unforced(whole) if CONTROL_LIKE.search(dump(whole)) else whole
+    whole = _rewritten(whole, _unforced) if CONTROL_LIKE.search(dump(whole)) else whole
     types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
     for attempt, options in _attempts(whole, types):
         lark = f'" " %json {dump({**attempt, "x-guidance": _SPACING | options})}'

@@ -51,6 +51,11 @@ def var(name):
     return {"var": name}
 
 
+def was_cut(output):
+    """Whether the decoder ended it for its length or its repeats, as it must with a model that rambles."""
+    return output.capped or any(sign in str(output.problem) for sign in ("circles", "ran on"))
+
+
 def small_disk():
     """For a child process, none of whose files can then pass 600 kB."""
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

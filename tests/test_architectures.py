@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from helpers import leaf, loop
+from helpers import leaf, loop, was_cut
 
 from treadle import Runtime
 from treadle.engine.backends.protocol import Request
@@ -63,4 +63,4 @@ def test_outputs_obey_their_grammars(model):
         seen = []
         runtime.run("Go", inputs={"n": 1}, limits={"instructions": 2, "retries": 2}, on_event=seen.append)
     outputs = [event.output for event in seen if hasattr(event, "output")]
-    assert outputs and all(output.capped or not output.problem or "circles" in output.problem for output in outputs)
+    assert outputs and all(not output.problem or was_cut(output) for output in outputs)

@@ -6,7 +6,7 @@ import math
 from contextlib import aclosing, suppress
 
 import pytest
-from helpers import SMALL_MODEL, call, leaf, loop
+from helpers import SMALL_MODEL, call, leaf, loop, was_cut
 from lib.random_engine import RandomEngine
 from lib.vllm_server import free_port, vllm_server
 
@@ -131,7 +131,7 @@ async def test_steps_are_valid_alone_and_under_load(backend):
         return decoder.decode(prompt, template, Sampling(0.7, seed))
 
     outputs = [await decode(0), *await asyncio.gather(*map(decode, range(1, 13)))]
-    whole = [output for output in outputs if not (output.capped or "circles" in str(output.problem))]
+    whole = [output for output in outputs if not was_cut(output)]
     assert len(whole) >= 10 and {parse_step(output.text).op for output in whole} <= {"write", "return"}
 
 

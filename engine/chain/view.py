@@ -12,7 +12,6 @@ from treadle.engine.decoder import Decoder
 from treadle.engine.interpreter.previews import describe
 from treadle.engine.interpreter.summary import answer_room, full_context
 from treadle.engine.interpreter.values import Value
-from treadle.engine.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.grammars.reasoning import MAX_DOUBTS, State
 from treadle.grammars.types import ValueType
 
@@ -84,8 +83,7 @@ class View:
         texts = {name: say("input", name=name, text=as_text(corpus.value)) for name, corpus in self._corpora.items()}
         for left, name in zip(range(len(texts), 0, -1), sorted(texts, key=lambda name: len(texts[name])), strict=True):
             share = room if left == 1 else room // 2
-            tokens = self._encode(texts[name]) if len(texts[name]) <= share * MAX_CHARS_PER_TOKEN else None
-            if tokens is None or len(tokens) > share:
+            if (tokens := self._decoder.vocabulary.encode_within(texts[name], share)) is None:
                 self._long[name] = self._corpora[name]
             else:
                 self._whole += tokens

@@ -6,7 +6,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from treadle.engine.decoder import Decoder
 from treadle.engine.results import RunRequest
-from treadle.engine.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Closed, usable_type
 
@@ -98,7 +97,7 @@ class Completion(BaseModel):
         turns = [f"{message.role}: {message.text}" for message in earlier if message.role in ("user", "assistant")]
         inputs, task = {"conversation": "\n\n".join(turns)} if turns else {}, []
         for name, text in (("background", rules), ("message", last.text)):
-            if len(text) > most * MAX_CHARS_PER_TOKEN or len(decoder.vocabulary.encode(text)) > most:
+            if decoder.vocabulary.encode_within(text, most) is None:
                 inputs[name] = text
             task.append(_ends(text) if name in inputs else text)
         fields = {"task": "\n\n".join(filter(None, task)), "inputs": inputs, "mode": MODES[self.model]}

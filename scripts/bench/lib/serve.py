@@ -148,7 +148,8 @@ def main() -> None:
     settings = common.settings_of(options)
     sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), Path(__file__), Path(instant.__file__)]
     saved = common.Saved(f"serve{options.seconds:g}", sources, settings, options.fresh)
-    for part in (part for part in options.parts if part.replace("latency", "32 clients") not in saved.entries):
+    loads = {key: clients for clients in (1, 8, 32) if (key := f"{clients} clients") not in saved.entries}
+    for part in (part for part in options.parts if (loads if part == "latency" else part not in saved.entries)):
         common.say(part)
         with tempfile.TemporaryDirectory() as name:
             if part == "overhead":
@@ -159,8 +160,8 @@ def main() -> None:
             else:
                 with served(Path(name), settings.model_dump(exclude_unset=True)) as (url, _):
                     asyncio.run(latency(url, 2, 2))
-                    for clients in (n for n in (1, 8, 32) if f"{n} clients" not in saved.entries):
-                        common.say(key := f"{clients} clients")
+                    for key, clients in loads.items():
+                        common.say(key)
                         saved.put(key, asyncio.run(latency(url, clients, max(3 * clients, 20))))
     tables = (common.table([[name, ""], *figures.items()]) for name, figures in saved.entries.items())
     print(json.dumps(saved.entries) if options.json else "\n\n".join([*tables, common.hardware()]))
