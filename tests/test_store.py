@@ -1,5 +1,6 @@
 """The store's file, and the commands over it."""
 
+import gc
 import json
 import shutil
 import sqlite3
@@ -162,3 +163,14 @@ def test_a_folder_that_cannot_hold_it(scripted, tmp_path):
         scripted(store=tmp_path / "file/runs.db").run(program=[ret("1")])
     with pytest.raises(StoreError):
         Store(tmp_path).runs()
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_reading_a_run_leaves_the_collector_as_it_was(tmp_path, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(UsageError):
+            Store(tmp_path / "runs.db").history("none")
+        assert gc.isenabled() is collecting
+    finally:
+        gc.enable()

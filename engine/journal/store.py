@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from platformdirs import user_data_path
 
-from treadle.engine import events
+from treadle.engine import collector, events
 from treadle.engine.journal.codec import Unpacker
 from treadle.engine.journal.database import Database
 from treadle.engine.journal.history import History, Stored
@@ -100,6 +100,7 @@ class Store:
             found = connection.execute(f"{_SELECT} WHERE name = ?", (name,)).fetchone()
         return self._listed(_Row(*found)).status if found else None
 
+    @collector.paused()
     def history(self, name: str, since: int = 0, kinds: Sequence[str] = ()) -> History:
         """A run's events from the one numbered `since`: all of them, or those of some `kinds`."""
         if not self.path.exists():

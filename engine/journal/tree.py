@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
-from treadle.engine import events, paths
+from treadle.engine import collector, events, paths
 from treadle.engine.journal.history import History
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Assert, Instruction, Loop
@@ -48,6 +48,7 @@ class Node:
 
 
 class Tree:
+    @collector.paused()
     def __init__(self, history: History) -> None:
         self._history = history
         self.root = Node("", 0.0, history.seconds)

@@ -7,7 +7,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from treadle.engine import events
+from treadle.engine import collector, events
 from treadle.engine.interpreter.previews import describe
 from treadle.engine.journal.history import History
 from treadle.engine.journal.tree import Node, Tree
@@ -79,6 +79,7 @@ def _allowed(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
+@collector.paused()
 def render(history: History) -> str:
     text, result = _Texts(), history.result
     data = {
