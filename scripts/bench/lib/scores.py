@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import Any
 
 from lib import common
-from lib.suite import FAMILIES
 from lib.trials import Record
 
 Results = dict[str, dict[str, list[Record]]]
@@ -52,10 +51,15 @@ def figures(phases: dict[str, list[Record]]) -> dict[str, Any]:
     }
 
 
+def _groups(results: Results) -> list[str]:
+    records = (record for phases in results.values() for found in phases.values() for record in found)
+    return [*dict.fromkeys(record["family"] for record in records), "all"]
+
+
 def _by_family(results: Results, title: str, phase: str, key: str, scale: float, digits: int) -> str:
     others = [method for method in results if method != "treadle"] if "treadle" in results else []
     rows: list[list[Any]] = [[title, *results, *(f"treadle - {method}" for method in others)]]
-    for family in (*FAMILIES, "all"):
+    for family in _groups(results):
         values = {m: [r[key] for r in phases[phase] if family in (r["family"], "all")] for m, phases in results.items()}
         if all(values.values()):
             gaps = [paired(values["treadle"], values[method], scale, digits) for method in others]
@@ -66,7 +70,7 @@ def _by_family(results: Results, title: str, phase: str, key: str, scale: float,
 def plot(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure, groups, width = Figure(figsize=(8, 3.2), layout="constrained"), (*FAMILIES, "all"), 0.8 / len(results)
+    figure, groups, width = Figure(figsize=(8, 3.2), layout="constrained"), _groups(results), 0.8 / len(results)
     axes = figure.subplots()
     for n, (method, phases) in enumerate(results.items()):
         shares = [100 * fmean(r["solved"] for r in phases["main"] if group in (r["family"], "all")) for group in groups]
@@ -95,7 +99,7 @@ def report(results: Results) -> str:
             ("solved despite a fault, %", "faults", "solved", 100, 0),
         )
     ]
-    if "treadle" in results:
-        depths = Counter(record["depth"] for record in results["treadle"]["main"] if record["family"] == "nested")
+    ours = results["treadle"]["main"] if "treadle" in results else []
+    if depths := Counter(record["depth"] for record in ours if record["family"] == "nested"):
         parts.append(f"Nested tasks by the depth that Treadle reached: {dict(sorted(depths.items()))}")
     return "\n\n".join([*filter(None, parts), common.hardware()])

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lib import common, scores
+from lib import common, scores, toolkits
 from lib.public_tasks import SANDBOX
 from lib.suite import SIZES, suite
 from lib.task import Task
@@ -36,13 +36,16 @@ def sources_of(method: str, data: Path) -> list[Path]:
 
 
 def saved_for(method: str, settings: Settings, options: Any) -> common.Saved:
-    sources = sources_of(method, options.data)
-    return common.Saved(f"{options.split}{options.seed}-{options.load}-{method}", sources, settings, options.fresh)
+    name, sources = f"{options.split}{options.seed}", sources_of(method, options.data)
+    if options.toolkits:
+        name, sources = f"toolkits-{options.split}", [*sources, Path(toolkits.__file__), toolkits.DATA]
+    return common.Saved(f"{name}-{options.load}-{method}", sources, settings, options.fresh)
 
 
 async def evaluate(options: Any, backend: Any = None) -> scores.Results:
     settings, own = common.settings_of(options), backend is None
-    phases = phases_of(suite(options.data, options.split, options.seed), options.load)
+    tasks = toolkits.tasks(options.split) if options.toolkits else suite(options.data, options.split, options.seed)
+    phases = phases_of(tasks, options.load)
     saved = {method: saved_for(method, settings, options) for method in options.methods}
     results: scores.Results = {method: {phase: [] for phase in phases} for method in saved}
     try:
@@ -70,6 +73,7 @@ def options_from(arguments: list[str] | None = None) -> Any:
     parser = common.parser(__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the folder of public data sets")
     parser.add_argument("--split", choices=SIZES, default="test", help="120 test tasks, or 30 others for tuning")
+    parser.add_argument("--toolkits", action="store_true", help="run 42 differently worded tool tasks instead")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--load", type=int, default=32, help="tasks at once")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
