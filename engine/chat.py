@@ -48,10 +48,17 @@ class Chat:
         return _SLOT.split(self._render(messages, reply, thinking))
 
     def _opening(
-        self, rules: str, examples: tuple[tuple[str, str], ...], shared: str = "", at: int = 0, block: int = 1
+        self,
+        rules: str,
+        examples: tuple[tuple[str, str], ...],
+        shared: str = "",
+        at: int = 0,
+        block: int = 1,
+        begun: str = "",
     ) -> tuple[int, ...]:
         """Everything before the last user turn's own text. `shared` starts the user turn numbered `at`.
 
+        With `begun` that turn is ended, and the reply starts with this text.
         Blank lines after the rules make it end with a cache block, so that no prompt computes any of it again.
         """
         roles = [*["user", "assistant"] * len(examples), "user"]
@@ -65,6 +72,7 @@ class Chat:
         frames = self._around(roles)[:-1]
         for frame, content in zip(frames, contents, strict=True):
             tokens += self.vocabulary.encode_template(frame) + self.vocabulary.encode(content)
+        tokens += self.reply + self.vocabulary.encode(begun) if begun else []
         if padding := -len(tokens) % block:
             end = len(self.vocabulary.encode_template(frames[0])) + len(self.vocabulary.encode(rules))
             tokens[end:end] = self.vocabulary.encode("\n")[-1:] * padding

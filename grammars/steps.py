@@ -68,6 +68,11 @@ def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> 
     return seq(f'{{"{key}":', choice([returns.template, " null"]) if missing else returns.template, "}")
 
 
+def label_template(returns: ValueType) -> Template:
+    """A leaf's whole output where it only ends a line of a list."""
+    return seq(returns.template, "\n")
+
+
 def parse_step(text: str, task: str = "?") -> Instruction:
     """Raises ValueError unless `text` is a whole, valid instruction.
 

@@ -259,3 +259,10 @@ def test_the_tools_that_a_task_points_to_are_named_and_the_others_stay_open(scri
     first, second, third, _ = (prompt.rpartition("user\n")[2] for prompt in runtime.engine.prompts)
     assert "Likely tools: unit_price<" in first and "Likely" not in third
     assert second.endswith('=> "Alder"\nTask: What is the price of a desk?\n')
+
+
+def test_a_script_can_write_markup_in_a_label_and_in_a_nested_value(scripted):
+    page = {"tag": "<p>", "lines": [{"html": "<b>[INST]</b> \\u003c"}, {"html": "<i>"}]}
+    lines = {"type": "array", "items": {"type": "object", "properties": {"html": {"type": "string"}}}}
+    schema = {"type": "object", "properties": {"tag": {"enum": ["<a>", "<p>"]}, "lines": lines}}
+    assert scripted([value(page)]).run("Go", returns=schema).answer == page

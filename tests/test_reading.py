@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import leaf, loop, read, ret, write
+from helpers import leaf, loop, read, ret, value, write
 
 from treadle import UsageError
 from treadle.engine import events
@@ -78,6 +78,12 @@ def test_a_question_that_the_input_does_not_answer_is_not_found(scripted, return
     assert (result.status, result.answer, result.not_found, result.sources) == ("done", None, True, [])
 
 
+@pytest.mark.parametrize(("text", "answer"), [("The mill is shut.", None), ("The default is null.", "null")])
+def test_a_null_in_quotes_is_not_found_unless_the_text_has_the_word(scripted, text, answer):
+    result = scripted(answers=["null"]).run(program=[leaf("What is the default?", ["t"])], inputs={"t": text})
+    assert (result.answer, result.not_found) == (answer, answer is None)
+
+
 def test_a_null_that_no_search_gave_is_a_type_error(scripted):
     assert scripted().run(program=[ret("None")], returns=int).status == "failed"
 
@@ -147,6 +153,13 @@ def test_a_leaf_has_examples_descriptions_and_one_field(scripted):
     assert result.loops[0].table()[0] == {**rows[0], "treadle_answer": "billing", "probability": 1.0, "note": None}
 
 
+@pytest.mark.parametrize(("task", "listed"), [("Is it formal or informal?", False), ("Is it informal?", True)])
+def test_labels_are_listed_after_a_question_unless_it_names_them_all(scripted, task, listed):
+    runtime = scripted(answers=["formal"])
+    runtime.run(program=[leaf(task, ["t"], ["formal", "informal"])], inputs={"t": "Dear all"})
+    assert ('"formal" or "informal"' in runtime.engine.prompts[0]) is listed
+
+
 def test_declared_labels_are_the_only_ones_that_the_model_can_use(scripted):
     runtime = scripted([loop("rows", leaf("Which?", returns=["up", "down"])), ret("results")], ["in"])
     result = runtime.run("Sort", inputs={"rows": ["a"]}, labels={"t": ["in", "out"]})
@@ -198,3 +211,29 @@ def test_search_follows_a_title_that_the_best_passage_names(scripted):
     program = [read("documents", find="Who makes the kiln's burner?", count=2)]
     found = scripted().run(program=program, inputs={"documents": documents}).answer
     assert [passage["place"] for passage in found] == ["Kiln", "Hotworks"]
+
+
+def test_a_leaf_is_told_of_the_names_that_the_whole_text_lacks(scripted):
+    log = haystack(200, {5: "The Abbey vault has a lock.", 150: "Deliveries go to Marlowgate."})
+    runtime = scripted(answers=["none"] * 2)
+    for question in ("Which lock has the Abbey vault that Marlow owns?", "Which lock has the Abbey vault in Zurich?"):
+        runtime.run(program=[read("log", find="vault", into="found"), leaf(question, ["found"])], inputs={"log": log})
+    known, unknown = map(last_turn, runtime.engine.prompts)
+    assert "Marlowgate" not in known and "says nothing" not in known
+    assert "(The text says nothing about Zurich.)" in unknown
+
+
+@pytest.mark.parametrize(
+    ("ending", "task", "returns", "answer"),
+    [
+        (value("no result"), "What opens the safe?", str, None),
+        (ret("'a key'"), "What opens the safe?", None, None),
+        (value("Ask the miller"), 'What opens the safe? If unknown, say "ask the miller".', str, "Ask the miller"),
+        (value("absent"), "Is a safe mentioned?", ["present", "absent"], "absent"),
+        (value(0), "How many safes are mentioned?", int, 0),
+    ],
+)
+def test_words_of_its_own_after_looking_in_vain_are_not_found(scripted, ending, task, returns, answer):
+    runtime = scripted([read("log", find="safe"), ending], reader)
+    result = runtime.run(task, inputs={"log": haystack(50, {})}, returns=returns)
+    assert (result.status, result.answer, result.not_found) == ("done", answer, answer is None)

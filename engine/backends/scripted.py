@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from functools import cache
@@ -17,6 +18,7 @@ from treadle.engine.settings import DEFAULT_CONTEXT
 from treadle.engine.vocabulary import Vocabulary
 from treadle.grammars.errors import Refused
 from treadle.grammars.steps import spell
+from treadle.grammars.template import literal
 
 NAME = "scripted"
 _START, _END = "<|im_start|>", "<|im_end|>"
@@ -25,6 +27,7 @@ _KEY_ORDER = (
     *("returns", "why", "expr", "message", "value", "error"),
 )
 _LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
+_ESCAPED = re.compile(rb"(?<!\\)\\u00(3c|5b)")
 
 
 @cache
@@ -79,28 +82,32 @@ class ScriptedEngine:
         return answer
 
     def _target(self, request: Request, written: bytes) -> bytes:
-        """The whole output that this request continues, short of its last brace."""
+        """The whole output that this request continues, short of its last brace or line break."""
         prompt = request.prompt[: len(request.prompt) - request.written]
         key = (request.affinity, request.seed - request.written, hash(tuple(prompt)))
         if key not in self._targets:
             self.prompts.append(text := self.chat.vocabulary.decode(prompt))
-            if written.startswith(_LEAF):
-                output = {written.split(b'"')[1].decode(): self._answer(text)}
+            if _listed(text) is not None:
+                output = f" {literal(self._answer(text))}\n"
+            elif written.startswith(_LEAF):
+                output = spell({written.split(b'"')[1].decode(): self._answer(text)})
             else:
-                output = dict(self._steps(text)) if written.startswith(_EDIT) else _ordered(self._steps(text))
-            self._targets[key] = spell(output).encode()[:-1]
+                output = spell(self._steps(text) if written.startswith(_EDIT) else _ordered(self._steps(text)))
+            self._targets[key] = output.encode()[:-1]
         return self._targets[key]
 
     def choose(self, request: Request, written: bytes, matcher: LLMatcher | None) -> int:
         """The next token. `written` is the output so far."""
-        vocabulary, target = self.chat.vocabulary, self._target(request, written)
+        vocabulary, target = self.chat.vocabulary, _as_begun(self._target(request, written), written)
 
         def legal(token: int) -> bool:
             return not matcher or matcher.validate_tokens([token]) == 1
 
-        if target.startswith(written[: len(target)]):
-            # The output goes on in one of two ways. A token of the usual spelling is preferred to a single byte.
-            rests = [(target + ending)[len(written) :] for ending in (b"}", b', "into"')]
+        # What looks like a control token is escaped in a label, and cannot be in a value that a schema's grammar holds.
+        plain = target[: len(written)] + _ESCAPED.sub(_unescaped, target[len(written) :], count=1)
+        for whole in dict.fromkeys([plain, target]) if target.startswith(written[: len(target)]) else ():
+            # The output goes on in one of three ways. A token of the usual spelling is preferred to a single byte.
+            rests = [(whole + ending)[len(written) :] for ending in (b"}", b', "into"', b"\n")]
             spelled = [vocabulary.guidance.tokenize_bytes(rest[:size])[:1] for size in (64, 1) for rest in rests]
             near = request.allowed or [token for tokens in spelled for token in tokens]
             fitting = [t for t in near if any(rest.startswith(vocabulary.pieces[t]) for rest in rests) and legal(t)]
@@ -141,8 +148,30 @@ class ScriptedEngine:
         self._targets.clear()
 
 
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 16)])
+
+
+def _as_begun(target: bytes, written: bytes) -> bytes:
+    """`target` without the escapes that `written` has done without."""
+    while not target.startswith(written[: len(target)]):
+        at = len(commonprefix([written, target]))
+        if not (escape := _ESCAPED.match(target, at)):
+            break
+        target = target[:at] + _unescaped(escape) + target[escape.end() :]
+    return target
+
+
+def _listed(prompt: str) -> str | None:
+    """The text to label, if the prompt ends in a list of them."""
+    line = prompt.rpartition("\n")[2]
+    return str(json.loads(line[:-1])) if line.startswith('"') and line.endswith('":') else None
+
+
 def last_turn(prompt: str) -> str:
     """The last user turn of a prompt from the scripted engine: a frame's task and variables, or a leaf's item."""
+    if (item := _listed(prompt)) is not None:
+        return item
     return prompt.rpartition(f"{_START}user\n")[2].partition(_END)[0]
 
 

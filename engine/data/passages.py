@@ -15,6 +15,8 @@ PASSAGE_CHARS = 700
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
 _SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[。！？]|\n\s*\n|\f|$)", re.DOTALL)
+_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
+_ROOT = 5  # the letters of a word that inflection and compounds leave alone
 _NUMBERED = re.compile(r"(row|item) \d+")
 _STEMMING = threading.Lock()
 _LEADS = 2
@@ -153,6 +155,17 @@ class Corpus:
         for best in self._best(scores, _LEADS):
             self._favour(scores, best.text, best.title)
         return self._best(scores, count)
+
+    def unmentioned(self, question: str) -> list[str]:
+        """The names in `question` that it does not have in any form. A name is a capitalised word within a sentence.
+
+        If it has none of the question's words, it is probably in another language, and may spell them otherwise.
+        """
+        known = self._index.vocab_dict
+        if not (names := _NAME.findall(question)) or not any(t.isalpha() and t in known for t in terms(question)):
+            return []
+        words = " ".join(known)
+        return [name for name in dict.fromkeys(names) if any(term[:_ROOT] not in words for term in terms(name))]
 
     def _best(self, scores: Any, count: int) -> list[Passage]:
         return [self.passages[n] for n in (-scores).argsort(kind="stable")[:count] if scores[n] > 0]

@@ -1,4 +1,4 @@
-"""Mends a model's instruction where it wrote the name of a tool or a variable as if that were text."""
+"""Mends a model's instruction where it wrote as text what is not: a tool's name, a variable's, or "not found"."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -50,7 +50,16 @@ def _returning(instruction: Return, frame: Frame, inputs: Collection[str]) -> Re
         if not isinstance(value, str):
             raise ValueError(f'{name} is a variable: build the answer from it with "expr"')
         return Return(op="return", expr=name)
+    if isinstance(value, str) and _found_nothing(frame, inputs):
+        if not frame.returns.labels and value.casefold() not in frame.stack[-1].casefold():
+            return Return(op="return", value=None)
     return instruction
+
+
+def _found_nothing(frame: Frame, inputs: Collection[str]) -> bool:
+    """Whether all that it did was to look in vain, so that words of its own are "not found" or made up."""
+    made = [value for name, value in frame.variables.items() if name not in inputs]
+    return bool(made) and all(value.missed and not value.data for value in made)
 
 
 def _calling(call: Call, frame: Frame, inputs: Collection[str], in_loop: bool) -> Call:

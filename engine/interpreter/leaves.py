@@ -19,6 +19,7 @@ from treadle.grammars.types import ValueType
 
 _LEAST_CHUNK = 48
 _MAX_ROUNDS = 8
+_MAX_NAMES = 5
 
 
 async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Value | None) -> Value:
@@ -26,6 +27,8 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
     question = _question(frame, call, nullable=bool(materials) and not call.type.labels)
     if materials and all(value.data is None or value.passages == () for value in materials):
         return Value(None, missed=True)
+    if question.nullable and not item and all(known.searched for known in materials):
+        question = replace(question, unmentioned=await asyncio.to_thread(_unmentioned, question.task, materials))
     value = await _answer(frame, frame.step, question, given, item)
     if value.missed and any(known.searched for known in given.values()):
         # The best matches of a search do not show that the rest is silent.
@@ -37,6 +40,11 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
+
+
+def _unmentioned(task: str, materials: list[Value]) -> list[str]:
+    first, *others = (known.searched.unmentioned(task) for known in materials if known.searched)
+    return [name for name in first if all(name in names for names in others)][:_MAX_NAMES]
 
 
 def _quotes(materials: list[Value], task: str, value: Value) -> Value:

@@ -1,8 +1,9 @@
 """Puts prompts together. Their words and examples are in the data files beside this one."""
 
 import json
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
@@ -136,13 +137,33 @@ def _form(returns: ValueType, nullable: bool) -> str:
     return _say("choice" if returns.labels else "nullable" if nullable else "typed", type=returns.description)
 
 
+def _offers(task: str, returns: ValueType) -> bool:
+    """Whether it names every label, as a word or words of its own, so that they need not be listed after it."""
+    labels = returns.labels if returns.kinds == {"string"} else None
+    return bool(labels) and all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in labels or ())
+
+
+def listing(shared: str, examples: Iterable[tuple[str, Any]]) -> tuple[str, str, str]:
+    """To label short texts: the rules, the user's turn, and a reply that lists the examples and opens a new line."""
+    lines = "".join(f'"{listed(text)} {jsontext.dump(label)}\n' for text, label in examples)
+    return load("leaves")["listing_rules"], shared + _say("listing"), f'{lines}"'
+
+
+def listed(text: str) -> str:
+    """The rest of such a line, up to its label. As a JSON string, the text can neither end the line nor add one."""
+    return f"{jsontext.dump(text)[1:]}:"
+
+
 def leaf_shared(shared: str, brief: str) -> str:
     return "".join(f"{part.rstrip()}\n\n" for part in (shared, brief) if part)
 
 
-def leaf_turn(material: str, task: str, returns: ValueType, nullable: bool, briefed: bool) -> str:
+def leaf_turn(
+    material: str, task: str, returns: ValueType, nullable: bool, briefed: bool, unmentioned: Sequence[str] = ()
+) -> str:
     asked = task if len(task) <= _SHORT_TASK else _say("as_instructed")
-    question = asked if briefed else f"{asked} {_form(returns, nullable)}"
+    asked += _say("unmentioned", names=" or ".join(unmentioned)) if unmentioned else ""
+    question = asked if briefed or _offers(asked, returns) else f"{asked} {_form(returns, nullable)}"
     return _say("material", text=material) + question if material else question
 
 
