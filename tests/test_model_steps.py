@@ -8,6 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from treadle import tool
 from treadle.engine import events
+from treadle.engine.interpreter.relevance import likely_tools
 from treadle.engine.interpreter.summary import WORKING_TOKENS
 from treadle.testing import last_turn
 
@@ -259,6 +260,11 @@ def test_the_tools_that_a_task_points_to_are_named_and_the_others_stay_open(scri
     first, second, third, _ = (prompt.rpartition("user\n")[2] for prompt in runtime.engine.prompts)
     assert "Likely tools: unit_price<" in first and "Likely" not in third
     assert second.endswith('=> "Alder"\nTask: What is the price of a desk?\n')
+
+
+def test_a_tool_that_the_task_names_is_likely_however_well_another_matches():
+    tools = {"owner": "owner(boat).", "dues": "dues(member). The yearly fee still unpaid.", "tide": "tide(day)."}
+    assert likely_tools("What yearly fee has the owner left unpaid?", tools) == ["owner", "dues"]
 
 
 def test_a_script_can_write_markup_in_a_label_and_in_a_nested_value(scripted):
