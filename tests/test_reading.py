@@ -79,9 +79,20 @@ def test_a_question_that_the_input_does_not_answer_is_not_found(scripted, return
 
 
 @pytest.mark.parametrize(("text", "answer"), [("The mill is shut.", None), ("The default is null.", "null")])
-def test_a_null_in_quotes_is_not_found_unless_the_text_has_the_word(scripted, text, answer):
-    result = scripted(answers=["null"]).run(program=[leaf("What is the default?", ["t"])], inputs={"t": text})
-    assert (result.answer, result.not_found) == (answer, answer is None)
+def test_a_null_in_quotes_is_not_found_unless_the_text_has_the_word(scripted, tmp_path, text, answer):
+    runtime = scripted(answers=["null"], store=tmp_path / "runs.db")
+    result = runtime.run(program=[leaf("What is the default?", ["t"])], inputs={"t": text})
+    assert (result.answer, result.not_found) == (answer, answer is None) and runtime.replay(result.id).same
+
+
+def test_a_run_whose_words_were_taken_as_written_replays_so(scripted, monkeypatch, tmp_path):
+    steps = [leaf("Code?", ["t"]), ret("answer"), read("t", find="safe"), value("no result")]
+    runtime, inputs = scripted(steps, ["null", None], store=tmp_path / "runs.db"), {"t": haystack(5, {})}
+    with monkeypatch.context() as patch:
+        patch.setattr("treadle.engine.interpreter.question._QUOTED_NULL", {})
+        patch.setattr("treadle.engine.interpreter.intent._found_nothing", lambda *_: False)
+        assert [runtime.run("Code?", inputs=inputs, id=name).answer for name in "ab"] == ["null", "no result"]
+    assert runtime.replay("a").same and runtime.replay("b").same
 
 
 def test_a_null_that_no_search_gave_is_a_type_error(scripted):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from treadle.engine import events
 from treadle.engine.interpreter.frame import Frame
 from treadle.grammars.instructions import Call, Instruction, Loop, Return
 
@@ -13,6 +14,8 @@ _QUOTED = re.compile(r"'([^']*)'")
 
 def as_meant(instruction: Instruction, frame: Frame, inputs: Collection[str]) -> Instruction:
     """Raises ValueError where it is clear that it is wrong, but not what was meant."""
+    if (recorded := frame.run.past.get(events.StepStarted, frame.step)) and recorded.instruction == instruction:
+        return instruction  # what has run as it was written stays so
     if isinstance(instruction, Return):
         return _returning(instruction, frame, inputs)
     if isinstance(instruction, Loop) and isinstance(body := instruction.do[0], Call):

@@ -20,6 +20,7 @@ from treadle.grammars.types import ValueType
 
 _SLOW_TO_ENCODE = 20_000
 _RETRY_NOTE_TOKENS = 256
+_QUOTED_NULL = {'{"answer": "null"}': '{"answer": null}'}
 _ENOUGH_EXAMPLES = 4
 """With so many, a choice is plain labelling, and its question need not be computed again after each item."""
 
@@ -101,14 +102,13 @@ class Question:
             raise TooLong
         template = label_template(self.returns) if listed else answer_template(self.returns, self.nullable, self._key)
         decoder = await run.decoder()
+        meant = _QUOTED_NULL if self.nullable and all("null" not in t for t in (self.task, shared, material)) else None
 
         async def once(path: str, attempt: Attempt) -> Value:
             note = decoder.vocabulary.encode(prompts.retry_text(attempt.error)) if attempt.error else []
             most = min(_RETRY_NOTE_TOKENS, decoder.profile.context // 16 + spare)
             prompt = turn if listed else await run.reply_to(path, turn + note[:most], attempt)
-            data, output = await run.ask(path, prompt, template, attempt, self._parse, bool(self.returns.labels))
-            if self.nullable and data == "null" and "null" not in f"{self.task} {shared} {material}":
-                data = None  # it has put the word for "not found" in quotes
+            data, output = await run.ask(path, prompt, template, attempt, self._parse, bool(self.returns.labels), meant)
             return Value(data, missed=data is None and self.nullable, probability=output.probability)
 
         return await run.retrying(path, attempt, once)

@@ -139,8 +139,12 @@ class Run:
         attempt: Attempt,
         parse: Callable[[str], T],
         scored: bool = False,
+        meant: Mapping[str, str] | None = None,
     ) -> tuple[T, Output]:
-        """One output of the model, parsed. Raises Discarded if it is cut off or `parse` raises ValueError."""
+        """One output of the model, parsed. Raises Discarded if it is cut off or `parse` raises ValueError.
+
+        `meant` gives texts that stand for others. They are replaced before they are recorded, and never in a record.
+        """
         decoder = await self.decoder()
         if recorded := self.past.get(events.Decoded, path):
             output = recorded.output
@@ -150,6 +154,7 @@ class Run:
         self._may_decode(path)
         output = await decoder.decode(prompt, template, self._sampling(path, attempt, scored))
         self.budget.spend(output.cost)
+        output.text = (meant or {}).get(output.text, output.text)
         problem = output.problem
         try:
             if not problem:
