@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 from helpers import call, loop, ret, var
-from lib import scores
+from lib import scores, toolkits
 from lib.generated_tasks import tool_task
 from lib.random_engine import RandomEngine
 from lib.trials import run_all
@@ -36,6 +36,14 @@ async def test_a_right_run_is_solved_and_a_fault_is_counted():
     figures = scores.figures(results["treadle"])
     assert (figures["completion"], figures["error_propagation"], figures["error_propagation_down"]) == (1, 0.5, 1)
     assert "| tools | 100 |" in scores.report(results)
+
+
+async def test_a_toolkit_task_is_solved_only_with_the_right_arguments():
+    task, found = next(task for task in toolkits.tasks("tune") if task.text.startswith("Move 300")), []
+    for amount, ending in ((300.0, ret("transfer")), (30, {"op": "return", "error": "refused"})):
+        engine = ScriptedEngine([call("transfer", source="Savings", target="travel", amount=amount), ending])
+        await run_all("treadle", engine, [(task, "")], 1, found.append)
+    assert [run["solved"] for run in found] == [True, False] and "nothing is known" in found[1]["error"]
 
 
 @pytest.mark.parametrize("method", ["direct", "react", "plan"])
