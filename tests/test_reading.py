@@ -240,11 +240,12 @@ def test_a_leaf_is_told_of_the_names_that_the_whole_text_lacks(scripted):
         (value("no result"), "What opens the safe?", str, None),
         (ret("'a key'"), "What opens the safe?", None, None),
         (value("Ask the miller"), 'What opens the safe? If unknown, say "ask the miller".', str, "Ask the miller"),
+        (value("Ring the mill"), "What opens the safe? If unknown, give the advice.", str, "Ring the mill"),
         (value("absent"), "Is a safe mentioned?", ["present", "absent"], "absent"),
         (value(0), "How many safes are mentioned?", int, 0),
     ],
 )
 def test_words_of_its_own_after_looking_in_vain_are_not_found(scripted, ending, task, returns, answer):
     runtime = scripted([read("log", find="safe"), ending], reader)
-    result = runtime.run(task, inputs={"log": haystack(50, {})}, returns=returns)
+    result = runtime.run(task, inputs={"log": haystack(50, {}), "advice": "Ring the mill"}, returns=returns)
     assert (result.status, result.answer, result.not_found) == ("done", answer, answer is None)

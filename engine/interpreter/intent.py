@@ -54,7 +54,8 @@ def _returning(instruction: Return, frame: Frame, inputs: Collection[str]) -> Re
             raise ValueError(f'{name} is a variable: build the answer from it with "expr"')
         return Return(op="return", expr=name)
     if isinstance(value, str) and _found_nothing(frame, inputs):
-        if not frame.returns.labels and value.casefold() not in frame.stack[-1].casefold():
+        is_given = value.casefold() in frame.stack[-1].casefold() or value in _texts(frame.data)
+        if not (frame.returns.labels or is_given):
             return Return(op="return", value=None)
     return instruction
 
