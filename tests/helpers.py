@@ -53,7 +53,7 @@ def var(name):
 
 def was_cut(output):
     """Whether the decoder ended it for its length or its repeats, as it must with a model that rambles."""
-    return output.capped or any(sign in str(output.problem) for sign in ("circles", "ran on"))
+    return output.capped or "circles" in str(output.problem)
 
 
 def small_disk():

@@ -151,7 +151,8 @@ def test_prices_in_one_currency_are_numbers_and_a_fence_is_no_row(tmp_path, save
     assert [row["price"] for row in load(file)] == prices
 
 
-def test_a_row_of_units_is_named(tmp_path):
-    (file := tmp_path / "t.csv").write_text("item,price,weight\n,$,-\na,9,1\nb,12,2\n")
+@pytest.mark.parametrize("units", ["EUR,kg", "$,-"])
+def test_a_row_of_units_is_named(tmp_path, units):
+    (file := tmp_path / "t.csv").write_text(f"item,price,weight\n,{units}\na,9,1\nb,12,2\n")
     with pytest.raises(UsageError, match="line 2 seems to hold the columns' units"):
         load(file)
