@@ -103,9 +103,7 @@ class ScriptedEngine:
         def legal(token: int) -> bool:
             return not matcher or matcher.validate_tokens([token]) == 1
 
-        # What looks like a control token is escaped in a label, and cannot be in a value that a schema's grammar holds.
-        plain = target[: len(written)] + _ESCAPED.sub(_unescaped, target[len(written) :], count=1)
-        for whole in dict.fromkeys([plain, target]) if target.startswith(written[: len(target)]) else ():
+        for whole in _spellings(target, written):
             # The output goes on in one of three ways. A token of the usual spelling is preferred to a single byte.
             rests = [(whole + ending)[len(written) :] for ending in (b"}", b', "into"', b"\n")]
             spelled = [vocabulary.guidance.tokenize_bytes(rest[:size])[:1] for size in (64, 1) for rest in rests]
@@ -160,6 +158,14 @@ def _as_begun(target: bytes, written: bytes) -> bytes:
             break
         target = target[:at] + _unescaped(escape) + target[escape.end() :]
     return target
+
+
+def _spellings(target: bytes, written: bytes) -> list[bytes]:
+    """The ways to go on from `written`: a nested value has what looks like a control token plain, a label escaped."""
+    if not target.startswith(written[: len(target)]):
+        return []
+    plain = target[: len(written)] + _ESCAPED.sub(_unescaped, target[len(written) :], count=1)
+    return list(dict.fromkeys([plain, target]))
 
 
 def _listed(prompt: str) -> str | None:

@@ -121,7 +121,7 @@ def leaf_opening(with_examples: bool, key: str) -> Opening:
         (leaf_turn(e["text"], e["task"], text, True, False), jsontext.dump({"answer": e.get("answer")}))
         for e in data["examples"]
     )
-    return data["rules"].format(key=key), tuple(examples) if with_examples else ()
+    return data["rules"] + data["reply"].format(key=key), tuple(examples) if with_examples else ()
 
 
 def leaf_brief(task: str, returns: ValueType, descriptions: Mapping[str, str], nullable: bool, examples: bool) -> str:
@@ -139,14 +139,15 @@ def _form(returns: ValueType, nullable: bool) -> str:
 
 def _offers(task: str, returns: ValueType) -> bool:
     """Whether it names every label, as a word or words of its own, so that they need not be listed after it."""
-    labels = returns.labels if returns.kinds == {"string"} else None
-    return bool(labels) and all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in labels or ())
+    if returns.kinds != {"string"} or not returns.labels:
+        return False
+    return all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in returns.labels)
 
 
 def listing(shared: str, examples: Iterable[tuple[str, Any]]) -> tuple[str, str, str]:
     """To label short texts: the rules, the user's turn, and a reply that lists the examples and opens a new line."""
     lines = "".join(f'"{listed(text)} {jsontext.dump(label)}\n' for text, label in examples)
-    return load("leaves")["listing_rules"], shared + _say("listing"), f'{lines}"'
+    return load("leaves")["rules"], shared + _say("listing"), f'{lines}"'
 
 
 def listed(text: str) -> str:

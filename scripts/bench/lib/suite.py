@@ -10,7 +10,6 @@ from lib.public_tasks import Row
 from lib.task import Task
 from treadle import load
 
-FAMILIES = ("multi-hop", "word problems", "rows", "tools", "code", "nested")
 SIZES = {"test": 20, "tune": 5}
 
 
