@@ -131,7 +131,7 @@ async def fork(
     if unknown := amendments.variables.keys() - (known := node.before):
         raise UsageError(f"there is no variable {min(unknown)} at step {step}; there are: {', '.join(known) or 'none'}")
     job = await _job(session, name or new_id(), origin, amendments, caller)
-    start = job.start(origin.setup)
+    start = job.start(origin.start.setup)
     kept = [Stored(n, at, event) for n, (_, at, event) in enumerate([Stored(0, 0.0, start), *kept])]
     earlier = origin.get(events.VariablesSet, step)
     changed = events.VariablesSet(step, {**(earlier.variables if earlier else {}), **amendments.variables})

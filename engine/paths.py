@@ -39,3 +39,10 @@ def item_of(path: str, loop: str) -> int | None:
 
 def counter_of(step: str) -> int:
     return int(step.rpartition("/")[2].partition("~")[0])
+
+
+def following(step: str) -> str:
+    """The next instruction of the same frame."""
+    frame, slash, own = step.rpartition("/")
+    counter, tilde, restarts = own.partition("~")
+    return f"{frame}{slash}{int(counter) + 1}{tilde}{restarts}"

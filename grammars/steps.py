@@ -85,8 +85,7 @@ def parse_step(text: str, task: str = "?") -> Instruction:
     if call["op"] == "call" and "name" not in call:
         call.setdefault("task", task)
     if isinstance(call.get("returns"), list):
-        labels = list(dict.fromkeys(call["returns"]))
-        call["returns"] = labels if len(labels) > 1 else [*labels, f"not {labels[0]}"]
+        call["returns"] = list(dict.fromkeys(call["returns"]))
     if "with" in call:
         call["with"] = list(dict.fromkeys(call["with"]))
     return INSTRUCTION.validate_python(data)

@@ -169,25 +169,6 @@ def test_a_failing_call_does_not_repeat_until_the_limit(scripted, repeatable):
     assert result.status == "failed" and len(calls) == (3 if repeatable else 2) and result.usage.instructions <= 2
 
 
-@pytest.mark.parametrize("ending", [value("value"), value("{value}"), value("$value"), ret("'value'")], ids=str)
-def test_a_variables_name_stands_for_its_value(scripted, ending):
-    assert scripted([write("6 * 7"), ending]).run("Go").answer == 42
-
-
-def test_nor_is_a_name_passed_off_inside_an_answer_or_to_a_tool(scripted):
-    def shout(text: str) -> str:
-        return text.upper()
-
-    steps = [write("'hi'"), call("shout", text="value"), value({"said": "shout"}), ret("{'said': shout}")]
-    assert scripted(steps, tools=[shout]).run("Go").answer == {"said": "HI"}
-
-
-def test_a_name_can_be_the_answer_where_it_is_a_choice_or_data(scripted):
-    assert scripted([value("north")]).run("North or south?", inputs={"north": 5, "south": 3}).answer == "north"
-    assert scripted([value("word")]).run("What is last?", inputs={"word": ["a", "word"]}).answer == "word"
-    assert scripted([value("n")]).run("Yes or no?", inputs={"n": 1}, returns=["y", "n"]).answer == "n"
-
-
 @pytest.fixture
 def small(scripted, real_chat):
     class Strict(ScriptedEngine):

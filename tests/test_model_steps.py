@@ -8,7 +8,6 @@ from pydantic import BaseModel, field_validator
 
 from treadle import tool
 from treadle.engine import events
-from treadle.engine.interpreter.relevance import likely_tools
 from treadle.engine.interpreter.summary import WORKING_TOKENS
 from treadle.testing import last_turn
 
@@ -125,34 +124,6 @@ def test_a_bare_read_or_sub_task_means_the_frames_own_task(scripted):
     assert (result.answer, reading["find"], asking["task"]) == (14, "How many days?", "How many days?")
 
 
-def test_a_sub_task_that_is_a_tools_name_calls_the_tool(scripted):
-    def double(n: int) -> int:
-        return 2 * n
-
-    runtime = scripted([loop("xs", leaf("double")), ret("results")], tools=[double])
-    assert runtime.run("Go", inputs={"xs": [1, 2]}).answer == [2, 4]
-
-
-@pytest.mark.parametrize(("error", "pointed"), [(OSError("no route"), True), (KeyError("Ely"), False)])
-def test_a_tool_that_is_down_is_replaced_by_its_like(scripted, error, pointed):
-    @tool(repeatable=True)
-    def rain(town: str) -> float:
-        """Yesterday's rain."""
-        raise error
-
-    @tool(repeatable=True)
-    def wind(town: str) -> float:
-        """The speed of the air."""
-
-    @tool(repeatable=True)
-    def logged_rain(town: str) -> float:
-        """Yesterday's rain, from the logbook."""
-
-    runtime = scripted([call("rain", town="Ely"), GIVE_UP], tools=[rain, wind, logged_rain])
-    runtime.run("How wet was Ely?")
-    assert ("Use logged_rain in its place" in runtime.engine.prompts[-1]) == pointed
-
-
 def test_a_value_of_the_wrong_type_is_an_error_for_the_model(scripted):
     runtime = scripted([ret("[1]"), ret("6 / 2")])
     answer = runtime.run("Go", returns=int).answer
@@ -246,25 +217,6 @@ def test_control_tokens_in_any_text_stay_text(scripted, real_chat):
         return [[t for t in (*e.prompt, *e.output.tokens) if special(t)] for e in prompts_of(seen)]
 
     assert run(attack) == run("harmless")
-
-
-def test_the_tools_that_a_task_points_to_are_named_and_the_others_stay_open(scripted):
-    def unit_price(product: str) -> int:
-        return 5
-
-    def supplier(product: str) -> str:
-        return "Alder"
-
-    runtime = scripted([call("supplier", product="desk"), ret("supplier")] * 2, tools=[unit_price, supplier])
-    assert runtime.run("What is the price of a desk?").answer == runtime.run("Who makes it?").answer == "Alder"
-    first, second, third, _ = (prompt.rpartition("user\n")[2] for prompt in runtime.engine.prompts)
-    assert "Likely tools: unit_price<" in first and "Likely" not in third
-    assert second.endswith('=> "Alder"\nTask: What is the price of a desk?\n')
-
-
-def test_a_tool_that_the_task_names_is_likely_however_well_another_matches():
-    tools = {"owner": "owner(boat).", "dues": "dues(member). The yearly fee still unpaid.", "tide": "tide(day)."}
-    assert likely_tools("What yearly fee has the owner left unpaid?", tools) == ["owner", "dues"]
 
 
 def test_a_script_can_write_markup_in_a_label_and_in_a_nested_value(scripted):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import leaf, loop, read, ret, value, write
+from helpers import leaf, loop, read, ret, write
 
 from treadle import UsageError
 from treadle.engine import events
@@ -83,16 +83,6 @@ def test_a_null_in_quotes_is_not_found_unless_the_text_has_the_word(scripted, tm
     runtime = scripted(answers=["null"], store=tmp_path / "runs.db")
     result = runtime.run(program=[leaf("What is the default?", ["t"])], inputs={"t": text})
     assert (result.answer, result.not_found) == (answer, answer is None) and runtime.replay(result.id).same
-
-
-def test_a_run_whose_words_were_taken_as_written_replays_so(scripted, monkeypatch, tmp_path):
-    steps = [leaf("Code?", ["t"]), ret("answer"), read("t", find="safe"), value("no result")]
-    runtime, inputs = scripted(steps, ["null", None], store=tmp_path / "runs.db"), {"t": haystack(5, {})}
-    with monkeypatch.context() as patch:
-        patch.setattr("treadle.engine.interpreter.question._QUOTED_NULL", {})
-        patch.setattr("treadle.engine.interpreter.intent._found_nothing", lambda *_: False)
-        assert [runtime.run("Code?", inputs=inputs, id=name).answer for name in "ab"] == ["null", "no result"]
-    assert runtime.replay("a").same and runtime.replay("b").same
 
 
 def test_a_null_that_no_search_gave_is_a_type_error(scripted):
@@ -211,41 +201,3 @@ def test_nothing_outside_a_granted_folder_can_be_read(scripted, folder, file):
 def test_a_folder_needs_a_grant(scripted):
     with pytest.raises(UsageError, match="papers is not a variable"):
         scripted().run(program=[read("papers", file="a.txt")])
-
-
-def test_search_follows_a_title_that_the_best_passage_names(scripted):
-    documents = [
-        {"name": "Kiln", "text": "The kiln has a burner from Hotworks."},
-        {"name": "Glaze", "text": "The maker of this glaze is based in a town far away from here, as labels say."},
-        {"name": "Hotworks", "text": "Founded in Stoke."},
-    ]
-    program = [read("documents", find="Who makes the kiln's burner?", count=2)]
-    found = scripted().run(program=program, inputs={"documents": documents}).answer
-    assert [passage["place"] for passage in found] == ["Kiln", "Hotworks"]
-
-
-def test_a_leaf_is_told_of_the_names_that_the_whole_text_lacks(scripted):
-    log = haystack(200, {5: "The Abbey vault has a lock.", 150: "Deliveries go to Marlowgate."})
-    runtime = scripted(answers=["none"] * 2)
-    for question in ("Which lock has the Abbey vault that Marlow owns?", "Which lock has the Abbey vault in Zurich?"):
-        runtime.run(program=[read("log", find="vault", into="found"), leaf(question, ["found"])], inputs={"log": log})
-    known, unknown = map(last_turn, runtime.engine.prompts)
-    assert "Marlowgate" not in known and "says nothing" not in known
-    assert "(The text says nothing about Zurich.)" in unknown
-
-
-@pytest.mark.parametrize(
-    ("ending", "task", "returns", "answer"),
-    [
-        (value("no result"), "What opens the safe?", str, None),
-        (ret("'a key'"), "What opens the safe?", None, None),
-        (value("Ask the miller"), 'What opens the safe? If unknown, say "ask the miller".', str, "Ask the miller"),
-        (value("Ring the mill"), "What opens the safe? If unknown, give the advice.", str, "Ring the mill"),
-        (value("absent"), "Is a safe mentioned?", ["present", "absent"], "absent"),
-        (value(0), "How many safes are mentioned?", int, 0),
-    ],
-)
-def test_words_of_its_own_after_looking_in_vain_are_not_found(scripted, ending, task, returns, answer):
-    runtime = scripted([read("log", find="safe"), ending], reader)
-    result = runtime.run(task, inputs={"log": haystack(50, {}), "advice": "Ring the mill"}, returns=returns)
-    assert (result.status, result.answer, result.not_found) == ("done", answer, answer is None)

@@ -15,13 +15,8 @@ PASSAGE_CHARS = 700
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)")
 _SENTENCE = re.compile(r".+?(?:[.!?](?=\s)|[。！？]|\n\s*\n|\f|$)", re.DOTALL)
-_NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
-_ROOT = 5  # the letters of a word that inflection and compounds leave alone
 _NUMBERED = re.compile(r"(row|item) \d+")
 _STEMMING = threading.Lock()
-_LEADS = 2
-_NAMED = 0.5
-"""What being named is worth, as a share of the best keyword score."""
 
 
 class Passage(NamedTuple):
@@ -143,50 +138,11 @@ class Corpus:
         return index
 
     def search(self, query: str, count: int) -> list[Passage]:
-        """The best passages, best first: those that share terms with `query`, and those whose title it names.
-
-        An answer often lies one step further on, so a title that one of the best passages names counts as well.
-        """
+        """The passages whose title and text best match the terms of `query`, best first."""
         if not self.passages or not (wanted := [term for term in terms(query) if term in self._index.vocab_dict]):
             return []
         scores = self._index.get_scores(list(dict.fromkeys(wanted)))
-        scores = scores / scores.max()
-        self._favour(scores, query)
-        for best in self._best(scores, _LEADS):
-            self._favour(scores, best.text, best.title)
-        return self._best(scores, count)
-
-    def unmentioned(self, question: str) -> list[str]:
-        """The names in `question` that it does not have in any form. A name is a capitalised word within a sentence.
-
-        If it has none of the question's words, it is probably in another language, and may spell them otherwise.
-        """
-        known = self._index.vocab_dict
-        if not (names := _NAME.findall(question)) or not any(t.isalpha() and t in known for t in terms(question)):
-            return []
-        words = " ".join(known)
-        return [name for name in dict.fromkeys(names) if any(term[:_ROOT] not in words for term in terms(name))]
-
-    def _best(self, scores: Any, count: int) -> list[Passage]:
         return [self.passages[n] for n in (-scores).argsort(kind="stable")[:count] if scores[n] > 0]
-
-    @cached_property
-    def _titles(self) -> dict[str, tuple[set[str], list[int]]]:
-        """Each title's terms, without a note in brackets, and its passages."""
-        titles: dict[str, tuple[set[str], list[int]]] = {}
-        for number, passage in enumerate(self.passages):
-            if not _NUMBERED.fullmatch(title := passage.title):
-                if title not in titles:
-                    titles[title] = (set(terms(title.partition(" (")[0])), [])
-                titles[title][1].append(number)
-        return titles
-
-    def _favour(self, scores: Any, text: str, own: str = "") -> None:
-        """Raises the best passage under each title that `text` names."""
-        mentioned = set(terms(text))
-        for title, (words, numbers) in self._titles.items():
-            if words and title != own and words <= mentioned:
-                scores[numbers[scores[numbers].argmax()]] += _NAMED
 
 
 def support(passage: Passage, answer: str) -> float:

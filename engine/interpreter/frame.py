@@ -57,7 +57,8 @@ class Frame:
     by_model: bool = False
     is_body: bool = False
     """This is a loop's body, run for one item."""
-    missed: bool = False
+    is_at_result: bool = False
+    """The value of the current written instruction is what the frame returns."""
     loops: list[LoopReport] = field(default_factory=list)
 
     @property
@@ -73,6 +74,14 @@ class Frame:
     @property
     def data(self) -> dict[str, Any]:
         return {name: value.data for name, value in self.variables.items()}
+
+    @property
+    def found_nothing(self) -> bool:
+        """Whether the model's latest result is that it looked in vain, so that it may answer "not found"."""
+        latest = next(reversed(self.variables.values()), None)
+        if not (self.by_model and latest and latest.missed):
+            return False
+        return latest.data is None or all(item is None for item in latest.data)
 
     def get(self, name: str) -> Value:
         if name not in self.variables:
@@ -99,7 +108,7 @@ class Frame:
 
     def result(self, value: Value) -> Value:
         """`value` as this frame's result, checked against the type that its caller asked for."""
-        missed = value.data is None and (self.missed or value.missed)
+        missed = value.data is None and value.missed
         data = value.data
         if self.returns.kinds == {"string"} and not self.returns.labels and type(data) in (int, float):
             data = str(data)

@@ -1,8 +1,9 @@
 """Runs a frame whose instructions the model writes, one at a time."""
 
 from dataclasses import replace
+from functools import partial
 
-from treadle.engine import events, paths, prompts
+from treadle.engine import events, paths
 from treadle.engine.decoder import Output
 from treadle.engine.interpreter import operations
 from treadle.engine.interpreter.frame import Attempt, Frame
@@ -32,10 +33,11 @@ async def improvise(frame: Frame, task: str) -> Value:
             earlier = options.error
             options.failed(instruction, error)
             gave_up = isinstance(instruction, Return) and instruction.error is not None
-            if last or gave_up or options.is_lost:
+            goes_on = frame.run.past.get(events.StepStarted, paths.following(frame.step))
+            if last or gave_up or (options.is_lost and not goes_on):
                 raise _ending(frame, error, earlier, last) from None
             frame.ledger.release(calls, failures=False)
-            summary.record(instruction, output.tokens, error=prompts.alternative_text(str(error), options.alternative))
+            summary.record(instruction, output.tokens, error=str(error))
         else:
             if isinstance(instruction, Return):
                 return value
@@ -71,7 +73,9 @@ async def _propose(frame: Frame, summary: Summary, options: Options) -> tuple[In
         if attempt.number > first.number:
             summary.note(attempt.error)
         template = step_template(options.scope())
-        return await frame.run.ask(path, await summary.prompt(path), template, attempt, options.accept)
+        recorded = frame.run.past.get(events.Decoded, path)
+        accept = partial(options.accept, discarded=bool(recorded and recorded.discarded))
+        return await frame.run.ask(path, await summary.prompt(path), template, attempt, accept)
 
     # Only the first step of a retried frame is sampled: that is enough to take another route.
     first = frame.attempt if not frame.counter else replace(frame.attempt, number=0)

@@ -19,7 +19,6 @@ from treadle.grammars.types import ValueType
 
 _LEAST_CHUNK = 48
 _MAX_ROUNDS = 8
-_MAX_NAMES = 5
 
 
 async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Value | None) -> Value:
@@ -27,8 +26,6 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
     question = _question(frame, call, nullable=bool(materials) and not call.type.labels)
     if materials and all(value.data is None or value.passages == () for value in materials):
         return Value(None, missed=True)
-    if question.nullable and not item and all(known.searched for known in materials):
-        question = replace(question, unmentioned=await asyncio.to_thread(_unmentioned, question.task, materials))
     value = await _answer(frame, frame.step, question, given, item)
     if value.missed and any(known.searched for known in given.values()):
         # The best matches of a search do not show that the rest is silent.
@@ -42,11 +39,6 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
 
 
-def _unmentioned(task: str, materials: list[Value]) -> list[str]:
-    first, *others = (known.searched.unmentioned(task) for known in materials if known.searched)
-    return [name for name in first if all(name in names for names in others)][:_MAX_NAMES]
-
-
 def _quotes(materials: list[Value], task: str, value: Value) -> Value:
     passages = [passage for known in materials for passage in known.quotable]
     parts = value.data if isinstance(value.data, list) else [value.data]
@@ -58,7 +50,9 @@ def _question(frame: Frame, call: Call, nullable: bool) -> Question:
     for declared in frame.run.labels.values():
         if call.type.labels and call.type.kinds == {"string"} and set(declared.labels) == set(call.type.labels):
             descriptions, examples = descriptions or declared.labels, examples or declared.examples
-    return Question(str(call.task), call.type, nullable, descriptions, examples)
+    # Where its answer is the frame's, the caller's Python type can reject an answer while there are retries left.
+    returns = frame.returns if frame.is_at_result and frame.returns.schema == call.type.schema else call.type
+    return Question(str(call.task), returns, nullable, descriptions, examples)
 
 
 async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
@@ -106,6 +100,6 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
         return Value(None, missed=True)
     if joins:
         return Value([entry for part in found for entry in part])
-    if each.task == question.task and (len(found) == 1 or (kinds == {"string"} and len(set(found)) == 1)):
+    if each.task == question.task and len(found) == 1:
         return Value(found[0])
     return prompts.notes_text([note if isinstance(note, str) else jsontext.dump(note) for note in found])

@@ -1,10 +1,13 @@
 """One instruction, from counting it to recording what it changed."""
 
+from dataclasses import replace
+
 from treadle.engine import events
 from treadle.engine.interpreter import calls, loops, reading
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.previews import describe
 from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.journal.past import Unrecorded, ValueDifference
 from treadle.engine.sandbox import too_large
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
@@ -27,7 +30,7 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
     made = len(frame.ledger.entries)
     try:
         _restore_failure(frame)
-        value = await _execute(frame, instruction)
+        value = await (_as_recorded if run.past.is_settled(path) else _execute)(frame, instruction)
         if not isinstance(instruction, Return) and jsontext.size(value.data) > run.limits.value_bytes:
             raise too_large(run.limits)
     except StepError as error:
@@ -39,7 +42,6 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
         raise
     changed = {}
     if not isinstance(instruction, Assert | Return):
-        frame.missed |= value.missed
         frame.loops += value.loops
         if instruction.into:
             frame.variables[instruction.into] = value
@@ -52,10 +54,23 @@ def _restore_failure(frame: Frame) -> None:
     """Raises a recorded failure that would not come again by itself: one of a limit, or of items racing each other."""
     past = frame.run.past
     if (end := past.get(events.StepFinished, frame.step)) and end.error:
-        if end.limit or past.get(events.LoopStarted, end.path):
+        if end.limit or past.get(events.LoopStarted, end.path) or past.is_settled(end.path):
             for call in end.calls:
                 frame.ledger.restore(past.entry(call))
             raise StepError(end.error, final=end.final, limit=end.limit)
+
+
+async def _as_recorded(frame: Frame, instruction: Instruction) -> Value:
+    """A step that another release finished keeps its value. Executing it only recovers its sources and its calls."""
+    past = frame.run.past
+    try:
+        value = await _execute(frame, instruction)
+    except (StepError, Unrecorded, ValueDifference):
+        value = Value(None)
+    if not (recorded := past.value_of(frame.step)) or (recorded[0] is not None and recorded[0] == value.data):
+        return value
+    missed = recorded[0] is None and (value.missed or "null" not in frame.returns.kinds)
+    return Value(recorded[0], sources=value.sources, missed=missed, loops=value.loops)
 
 
 async def _execute(frame: Frame, instruction: Instruction) -> Value:
@@ -82,14 +97,14 @@ async def _returned(frame: Frame, instruction: Return) -> Value:
         raise StepError(instruction.error)
     if instruction.expr is not None:
         return await _evaluate(frame, instruction.expr)
-    return Value(instruction.value, sources=sources_of(frame.variables.values()))
+    return Value(instruction.value, sources=sources_of(frame.variables.values()), missed=frame.found_nothing)
 
 
 async def _evaluate(frame: Frame, expr: str) -> Value:
     used = {name: frame.get(name) for name in variables_in(expr)}
     if expr in used:
-        value = used[expr]
-        return Value(value.data, value.corpus, value.passages, value.searched, value.sources, False, value.probability)
+        return replace(used[expr], loops=())
     variables = {name: value.data for name, value in used.items()}
     data = await frame.run.sandbox.evaluate(expr, variables, frame.run.limits)
-    return Value(data, sources=sources_of(used.values()))
+    missed = data is None and any(value.missed for value in used.values())
+    return Value(data, sources=sources_of(used.values()), missed=missed)

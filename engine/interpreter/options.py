@@ -1,8 +1,7 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
-from treadle.engine.interpreter import outages
+from treadle.engine import events
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.interpreter.intent import as_meant
 from treadle.engine.interpreter.previews import is_shown_whole
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
@@ -38,11 +37,9 @@ class Options:
         self._idle = 0
         """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
         self._repeated: set[str] = set()
-        """What it has just tried to repeat, and tools that are down: left out of the grammar until a step succeeds."""
+        """What it has just tried to repeat: left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
-        self.alternative: str | None = None
-        """A tool that may stand in for the one that has just been found down."""
         self._work_failed = False
         self._trouble = 0
 
@@ -79,14 +76,20 @@ class Options:
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             seen={name for name, value in variables.items() if is_shown_whole(value)},
-            may_miss=frame.missed,
+            may_miss=frame.found_nothing,
             may_give_up=ending or bool(self.error) or bool(self._repeated),
         )
 
-    def accept(self, text: str) -> Instruction:
-        """Raises ValueError for an instruction that is not worth executing."""
+    def accept(self, text: str, discarded: bool) -> Instruction:
+        """Raises ValueError for an instruction that is not worth executing. One that has run stands as recorded."""
         frame = self._frame
-        instruction = as_meant(parse_step(text, frame.stack[-1]), frame, self._inputs)
+        recorded = frame.run.past.get(events.StepStarted, frame.step)
+        if recorded and not discarded:
+            return recorded.instruction
+        instruction = parse_step(text, frame.stack[-1])
+        call = instruction.do[0] if isinstance(instruction, Loop) else instruction
+        if isinstance(call, Call) and call.task in frame.run.callables:
+            raise ValueError(f'{call.task} is a tool: call it by "name"')
         if _key(instruction) in self._spent:
             self._idle += 1
             self._trouble += _SETBACK
@@ -111,7 +114,10 @@ class Options:
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
         target = self._frame.run.callables.get(name or "")
-        if isinstance(target, Tool) and target.repeatable:  # it may be polled, for as long as its result changes
+        if target and not (isinstance(target, Tool) and target.repeatable):  # it may have changed what calls give
+            self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
+        # A call can be made again for as long as its result changes. With no result, that would only repeat its effect.
+        if isinstance(target, Tool) and (target.repeatable or value.data not in (None, "", [], {})):
             previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
             if previous != self._results[key]:
                 self._idle = 0
@@ -119,13 +125,11 @@ class Options:
             self._idle += 1
         else:
             self._idle = 0
-            if target:  # it may have changed what other calls give
-                self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
         self._spent[key] = name
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name = _key(instruction), _callee(instruction)
-        self.error, self.alternative = error, None
+        self.error = error
         self._work_failed |= isinstance(instruction, Call | Loop)
         self._trouble += _SETBACK
         target = self._frame.run.callables.get(name or "")
@@ -134,15 +138,3 @@ class Options:
         if not again or key in self._results:
             self._spent[key] = None if isinstance(error, DoNotRepeat) else name
         self._results[key] = None
-        if isinstance(target, Tool) and not again and len(self._frame.run.callables) > 1:
-            if down := outages.is_down(target, error):
-                self.alternative = outages.nearest(target, self._frame.run.callables)
-            if down or self._has_no_other_way(instruction, target):
-                self._repeated.add(f"call {name}")
-
-    def _has_no_other_way(self, instruction: Instruction, tool: Tool) -> bool:
-        """Whether it passed the tool variables alone, and no others fit."""
-        if not isinstance(instruction, Call) or instruction.references.keys() != tool.signature.parameters.keys():
-            return False
-        values = self._frame.data.values()
-        return all(sum(map(kind.may_hold, values)) == 1 for kind in tool.signature.parameters.values())

@@ -27,23 +27,23 @@ async def framed(frame: Frame, work: Callable[[], Awaitable[Value]]) -> Value:
     return value
 
 
+def _gives_result(instruction: Instruction, following: Sequence[Instruction]) -> bool:
+    into = getattr(instruction, "into", None)
+    return all(isinstance(step, Return) and into and step.expr == into for step in following)
+
+
 async def follow(frame: Frame, instructions: Sequence[Instruction]) -> Value:
     """The value that they return, or else the last value that one of them gave."""
     targets = {step.restart for step in instructions if isinstance(step, Assert)}
-    saved: dict[int, tuple[dict[str, Value], int, int, bool, Value]] = {}
+    saved: dict[int, tuple[dict[str, Value], int, int, Value]] = {}
     restarts: dict[int, int] = {}
     last, first_attempt = Value(None), frame.attempt
     while frame.counter < len(instructions):
         instruction = instructions[frame.counter]
         frame.take_changes()
+        frame.is_at_result = _gives_result(instruction, instructions[frame.counter + 1 : frame.counter + 2])
         if frame.counter in targets:
-            saved[frame.counter] = (
-                dict(frame.variables),
-                len(frame.ledger.entries),
-                len(frame.loops),
-                frame.missed,
-                last,
-            )
+            saved[frame.counter] = (dict(frame.variables), len(frame.ledger.entries), len(frame.loops), last)
         try:
             value = await operations.step(frame, instruction)
         except StepError as error:
@@ -56,7 +56,7 @@ async def follow(frame: Frame, instructions: Sequence[Instruction]) -> Value:
             if instruction.restart is None or restarts[frame.counter] == MAX_ATTEMPTS:
                 raise failure from None
             frame.run.grant_retry(frame.step, failure)
-            frame.variables, calls, loops, frame.missed, last = saved[instruction.restart]
+            frame.variables, calls, loops, last = saved[instruction.restart]
             # The assert has rejected what repeatable tools gave, so they run again. The others must not.
             frame.ledger.release(calls, repeatable=False)
             del frame.loops[loops:]

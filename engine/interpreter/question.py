@@ -37,8 +37,6 @@ class Question:
     """It may answer that the material doesn't say."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     examples: Sequence[Example] = ()
-    unmentioned: Sequence[str] = ()
-    """Names in the task that the searched text does not have. A model tends to answer about the nearest thing."""
 
     @cached_property
     def _key(self) -> str:
@@ -59,10 +57,10 @@ class Question:
         is_short = all(isinstance(example.input, str) and len(example.input) <= SHORT_TEXT for example in self.examples)
         return self._key == "label" and self.returns.kinds == {"string"} and is_short
 
-    def _turn(self, material: str, unmentioned: Sequence[str] = ()) -> str:
+    def _turn(self, material: str) -> str:
         if material and self._key == "label":
             return material
-        return prompts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief), unmentioned)
+        return prompts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief))
 
     async def _prompt(self, run: Run, material: str, shared: str, listed: bool = False) -> tuple[list[int], int]:
         """The prompt up to the end of the user's turn, or if `listed` up to the label; and the tokens to spare."""
@@ -80,7 +78,7 @@ class Question:
                 return [*opening, *decoder.vocabulary.encode(prompts.listed(material))]
             rules, shots = prompts.leaf_opening(self.nullable and not self.examples and context >= 2048, self._key)
             opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots), block)
-            return [*opening, *decoder.vocabulary.encode(self._turn(material, self.unmentioned))]
+            return [*opening, *decoder.vocabulary.encode(self._turn(material))]
 
         tokens = await asyncio.to_thread(encode) if len(material) > _SLOW_TO_ENCODE else encode()
         kept = answer_room(context) + len(decoder.chat.reply) + run.settings.thinking

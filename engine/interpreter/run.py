@@ -14,7 +14,7 @@ from treadle.engine import events
 from treadle.engine.decoder import Decoder, Output, Sampling
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.frame import Attempt
-from treadle.engine.journal.past import Difference, Past
+from treadle.engine.journal.past import Past, ValueDifference
 from treadle.engine.results import Pending
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
@@ -46,7 +46,7 @@ def _as_recorded(recorded: events.Decoded, parse: Callable[[str], T]) -> T:
                 return parsed
     except ValueError as error:
         if not recorded.discarded:
-            raise Difference(recorded.path, "the model's output", "valid", one_line(error)) from None
+            raise ValueDifference(recorded.path, "the model's output", "valid", one_line(error)) from None
     raise Discarded(str(recorded.discarded), recorded.output.capped)
 
 

@@ -47,7 +47,7 @@ class Summary:
         self._origins: dict[str, str] = {}
         topics, summaries = self._topics(), {name: target.signature.summary for name, target in run.callables.items()}
         tools = summaries if "tools" in topics else {}
-        self._task = self._encode(prompts.task_text(task, frame.returns.description, tools, frame.attempt.error))
+        self._task = self._encode(prompts.task_text(task, frame.returns.description, frame.attempt.error))
         self._reminder = self._encode(prompts.reminder_text(task, tools))
         grants = prompts.grants_text(
             list(summaries.values()),

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from treadle.engine import events
+from treadle.engine import events, paths
 from treadle.engine.interpreter.ledger import Entry
 from treadle.engine.interpreter.previews import describe
 from treadle.engine.journal.history import History
 from treadle.grammars import jsontext
 from treadle.grammars.errors import Paused, TreadleError
-from treadle.grammars.instructions import Closed
+from treadle.grammars.instructions import Assert, Closed, Return
 
 E = TypeVar("E", bound=events.Event)
 _COMPARED: dict[type, tuple[str, ...]] = {
@@ -36,6 +36,10 @@ class Difference(TreadleError):
         self.path = path
 
 
+class ValueDifference(Difference):
+    """The instructions and the tool calls are as recorded, but a value that they gave is not."""
+
+
 def _narrowed(recorded: Any, now: Any, where: str = "") -> tuple[Any, Any, str]:
     """The first parts in which two values differ."""
     if isinstance(recorded, dict) and isinstance(now, dict) and recorded.keys() == now.keys():
@@ -57,6 +61,8 @@ class Past:
         self.history = history
         self.get = history.get
         self.replaying = replaying
+        start = history.get(events.RunStarted)
+        self._is_foreign = bool(start and start.setup and not start.setup.is_of_this_release)
         self._calls: dict[str, tuple[events.ToolStarted, events.ToolFinished]] = {}
         started: dict[str, events.ToolStarted] = {}
         for _, _, event in history.everything:
@@ -72,13 +78,31 @@ class Past:
         for name in _COMPARED.get(type(event), ()):
             then, now = getattr(recorded, name), getattr(event, name)
             if (then is None) != (now is None) if name == "error" else then != now and (then or now):
-                raise Difference(event.path, name, then, now)
+                kind = Difference if name in ("instruction", "name", "arguments") else ValueDifference
+                raise kind(event.path, name, then, now)
         return True
 
     def need(self, path: str, what: str) -> None:
         """Called before any new work."""
-        if self.replaying:
+        if self.replaying or (self._is_foreign and any(map(self.is_settled, paths.steps_around(path)))):
             raise Unrecorded(f"step {path} needs {what} that the record does not hold")
+
+    def is_settled(self, step: str) -> bool:
+        """Whether another release finished this step. Its outcome then stands, whatever today's rules would give."""
+        return self._is_foreign and self.get(events.StepFinished, step) is not None
+
+    def value_of(self, step: str) -> tuple[Any] | None:
+        """What a finished step gave, if it was put in a variable or was its frame's result."""
+        end, frame = self.get(events.StepFinished, step), paths.frame_of(step)
+        if not end or isinstance(end.instruction, Assert):
+            return None
+        if end.changed:
+            return (next(iter(end.changed.values())),)
+        if not isinstance(end.instruction, Return) and self.get(events.StepStarted, paths.following(step)):
+            return None
+        closed = self.get(events.FrameClosed, frame)
+        result = closed or self.get(events.ItemFinished, paths.first_attempt(frame))
+        return (result.value,) if result and not (closed and closed.error) else None
 
     def entry(self, path: str) -> Entry:
         started, finished = self._calls[path]

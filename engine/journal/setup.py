@@ -11,6 +11,8 @@ from treadle.engine.tools.grants import Grants, Routine
 from treadle.grammars.instructions import Program
 from treadle.grammars.signatures import Signature
 
+RULES = 1
+"""Goes up with each release in which an instruction can give another outcome than it did before."""
 _SECRET_ARGS = ("hf_token",)
 
 
@@ -26,6 +28,8 @@ class Setup(Record):
     check: str | None = None
     """The file or the name of a chain's check."""
     note: dict[str, Any] = {}
+    rules: int = 0
+    """The RULES of the release that it ran on."""
 
     @classmethod
     def of(
@@ -35,12 +39,17 @@ class Setup(Record):
         chosen["engine_args"] = {key: value for key, value in settings.engine_args.items() if key not in _SECRET_ARGS}
         return cls(
             prompts=prompts.fingerprint(),
+            rules=RULES,
             settings=chosen,
             limits=limits.model_dump(),
             grants={**grants.files, "allow_code": code},
             tools={name: _described(target) for name, target in callables.items() if isinstance(target, Tool)},
             routines={name: target.spec for name, target in callables.items() if isinstance(target, Routine)},
         )
+
+    @property
+    def is_of_this_release(self) -> bool:
+        return self.rules == RULES
 
     def with_todays_prompts(self) -> "Setup":
         return self.model_copy(update={"prompts": prompts.fingerprint()})

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 from treadle.engine.data.passages import document
 from treadle.engine.interpreter.previews import SHORT, describe, outline
-from treadle.engine.interpreter.relevance import likely_tools
 from treadle.grammars import jsontext
 from treadle.grammars.steps import spell
 from treadle.grammars.types import ValueType
@@ -62,19 +61,14 @@ def variables_frame(count: int, hidden: int) -> tuple[str, str]:
     return _say("variables") if count else "", _say("more_variables", count=hidden) if hidden else ""
 
 
-def task_text(task: str, returns: str, tools: Mapping[str, str], error: str = "") -> str:
+def task_text(task: str, returns: str, error: str = "") -> str:
     typed = _say("returns", type=returns) if returns != "any" else ""
-    likely = _say("likely", names=", ".join(names)) if tools and (names := likely_tools(task, tools)) else ""
-    return _say("task", task=task) + typed + likely + (retry_text(error) if error else "")
+    return _say("task", task=task) + typed + (retry_text(error) if error else "")
 
 
 def reminder_text(task: str, tools: Mapping[str, str]) -> str:
     """What follows each result. Given a choice of tools, a model tends to go on calling them once it has the answer."""
     return _say("reminder", task=task) if len(tools) > 1 and len(task) <= _SHORT_TASK else ""
-
-
-def alternative_text(error: str, tool: str | None) -> str:
-    return _say("alternative", error=error, tool=tool) if tool else error
 
 
 def retry_text(error: str) -> str:
@@ -99,7 +93,7 @@ def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
     tools = {summary.partition("(")[0]: summary for summary in example["tools"]} if "tools" in example["for"] else {}
     reminder, lines = reminder_text(example["task"], tools), example["steps"].strip().split("\n")
     steps = "".join(f"\n{line}\n{reminder}" if line.startswith("=>") else spell(json.loads(line)) for line in lines)
-    return turn + task_text(example["task"], example.get("returns", "any"), tools), steps
+    return turn + task_text(example["task"], example.get("returns", "any")), steps
 
 
 @cache
@@ -159,11 +153,8 @@ def leaf_shared(shared: str, brief: str) -> str:
     return "".join(f"{part.rstrip()}\n\n" for part in (shared, brief) if part)
 
 
-def leaf_turn(
-    material: str, task: str, returns: ValueType, nullable: bool, briefed: bool, unmentioned: Sequence[str] = ()
-) -> str:
+def leaf_turn(material: str, task: str, returns: ValueType, nullable: bool, briefed: bool) -> str:
     asked = task if len(task) <= _SHORT_TASK else _say("as_instructed")
-    asked += _say("unmentioned", names=" or ".join(unmentioned)) if unmentioned else ""
     question = asked if briefed or _offers(asked, returns) else f"{asked} {_form(returns, nullable)}"
     return _say("material", text=material) + question if material else question
 
