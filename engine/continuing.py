@@ -63,6 +63,8 @@ async def _job(session: Session, name: str, history: History, amendments: Amendm
     if setup.check and not caller.check:
         raise UsageError(f"the run {history.name} had the check {setup.check}: give it again")
     limits = Limits(**setup.limits).changed(session.limits.as_json()).changed(amendments.limits)
+    earlier = caller.earlier_effects or setup.earlier_effects
+    caller = replace(caller, notes=history.start.notes, earlier_effects=earlier)
     return session.job(name, amendments.applied(history.request), limits, caller)
 
 
@@ -82,14 +84,16 @@ def _decided(history: History, decision: Decision) -> Iterator[events.Event]:
     waiting: list[Pending] = [call for call in history.result.pending if decision.step in (None, call.step)]
     if not waiting:
         raise Conflict(f"the run {history.name} has no call waiting{f' at step {decision.step}' * bool(decision.step)}")
-    if decision.result and [call.reason for call in waiting] != ["interrupted"]:
-        raise UsageError("a result can be given only for one interrupted call: name its step")
+    if decision.result and [call.reason for call in waiting] not in (["interrupted"], ["repeat"]):
+        raise UsageError("a result can be given only for one call that may already have taken effect: name its step")
     begun = {event.path: number for number, _, event in history.standing if isinstance(event, events.ToolStarted)}
     for call in waiting:
         if decision.refusal is not None:
             error = f"the call of {call.tool} was refused{f': {decision.refusal}' * bool(decision.refusal)}"
             yield events.ToolFinished(call.step, call.tool, None, error, "refused")
         elif decision.result:
+            if call.step not in begun:
+                yield events.ToolStarted(call.step, call.tool, call.arguments, False)
             yield events.ToolFinished(call.step, call.tool, decision.result[0], None)
         else:
             yield events.Approved(call.step, call.tool, call.arguments)

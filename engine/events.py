@@ -34,6 +34,8 @@ class RunStarted(Event):
     """None for a run that is not stored."""
     fields: Mapping[str, Any] | None = None
     """The schemas of a chain's further fields."""
+    notes: Sequence[str] = ()
+    """What was left out or changed when the inputs were read from their files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +138,7 @@ class ToolStarted(Event):
     repeatable: bool
 
 
-Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "result"]
+Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "lost", "result"]
 
 
 @dataclass(frozen=True, slots=True)

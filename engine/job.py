@@ -1,6 +1,6 @@
 """A request, checked against what it may use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from treadle.engine import events
 from treadle.engine.chain.checks import Check
 from treadle.engine.interpreter.check import Checker
 from treadle.engine.journal.setup import Setup
-from treadle.engine.results import RunRequest
+from treadle.engine.results import Effect, RunRequest
 from treadle.engine.settings import Limits
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
@@ -29,10 +29,14 @@ class Job:
     """The instructions in its program."""
     fields: Mapping[str, ValueType]
     check: Check | None = None
+    notes: Sequence[str] = ()
+    earlier_effects: Sequence[Effect] = ()
 
     def start(self, setup: Setup | None) -> events.RunStarted:
         schemas = {name: kind.schema for name, kind in self.fields.items()}
-        return events.RunStarted("", self.id, self.request, self.returns.schema, setup, schemas or None)
+        return events.RunStarted(
+            "", self.id, self.request, self.returns.schema, setup, schemas or None, self.notes or ()
+        )
 
     @classmethod
     def of(

@@ -83,13 +83,28 @@ class LoopReport(Record):
         return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
 
 
+PendingReason = Literal["approval", "interrupted", "repeat"]
+"""The tool needs approval, the call may already have taken effect, or a mended batch row may be repeating one."""
+
+
 class Pending(Record):
-    """A tool call that waits for a person: for `approval`, or as it was `interrupted` and may have taken effect."""
+    """A tool call that waits for a person."""
 
     step: str
     tool: str
     arguments: dict[str, Any]
-    reason: Literal["approval", "interrupted"]
+    reason: PendingReason
+
+
+class Effect(Record):
+    """A call that was made of a tool that is not repeatable."""
+
+    step: str
+    tool: str
+    arguments: dict[str, Any]
+    outcome: Literal["done", "failed", "unknown"]
+    """It returned, it raised an error, or it gave no usable answer."""
+    result: Any = None
 
 
 class Replay(Record):
@@ -131,6 +146,10 @@ class Result(Record):
     """A chain's last good state."""
     diagnosis: Diagnosis | None = None
     pending: list[Pending] = []
+    effects: list[Effect] = []
+    """For a run that is not done, the calls with effects that it made."""
+    notes: list[str] = []
+    """What was left out or changed when the inputs were read from their files."""
     changes: list[str] = []
     """For a resumed or forked run, what was not as recorded."""
 

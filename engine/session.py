@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import uuid
-from collections.abc import Callable, Coroutine, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -20,13 +21,14 @@ from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
 from treadle.engine.journal.setup import Setup
 from treadle.engine.journal.store import Store
-from treadle.engine.results import Result, RunRequest
+from treadle.engine.results import Effect, Result, RunRequest
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.sitting import Sitting
 from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
+from treadle.engine.tools.turns import Turn
 from treadle.grammars.errors import UsageError
 
 T = TypeVar("T")
@@ -56,6 +58,9 @@ class Caller:
     """Its outputs wait for those of every run that is not."""
     note: Mapping[str, Any] | None = None
     """Kept with the run, for the caller to read back."""
+    notes: Sequence[str] = ()
+    """What was left out or changed when the inputs were read from their files."""
+    earlier_effects: Sequence[Effect] = ()
 
 
 class Session:
@@ -78,6 +83,7 @@ class Session:
         self._allow_code = allow_code
         self._engine: asyncio.Future[Decoder] | None = None
         self._connected: asyncio.Future[None] | None = None
+        self._turns: dict[str, Turn] = defaultdict(Turn)
         self._ranks = itertools.count()
         self._running: set[asyncio.Task[Any]] = set()
         if allow_code:
@@ -95,8 +101,9 @@ class Session:
         return Decoder(self.backend or await start_backend(self.settings), self.settings.concurrency)
 
     async def connect(self) -> None:
-        """Starts the MCP servers and checks the routines, once."""
-        self._connected = self._connected or asyncio.create_task(self._connect())
+        """Starts the MCP servers and checks the routines, once. A start that failed is tried again."""
+        if self._connected is None or (self._connected.done() and self._connected.exception()):
+            self._connected = asyncio.create_task(self._connect())
         await asyncio.shield(self._connected)
 
     async def _connect(self) -> None:
@@ -140,7 +147,8 @@ class Session:
         callables = self.grants.callables | (caller.tools.callables if caller.tools else {})
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
-        return replace(Job.of(name, request, limits, self.grants, callables), check=caller.check)
+        job = Job.of(name, request, limits, self.grants, callables)
+        return replace(job, check=caller.check, notes=caller.notes, earlier_effects=caller.earlier_effects)
 
     def recipe(self) -> dict[str, Any]:
         """The arguments for a session like this in another process, with those of its grants under `grants`."""
@@ -151,8 +159,12 @@ class Session:
         own = job.request.program and job.request.program.name
         granted: Mapping[str, Tool | Routine] = {name: target for name, target in job.callables.items() if name != own}
         setup = Setup.of(self.settings, job.limits, self.grants, self._allow_code, granted)
-        own_parts = {"check": job.check and job.check.origin, "note": caller.note or {}}
-        return setup.model_copy(update=own_parts) if job.check or caller.note else setup
+        own_parts = {
+            "check": job.check and job.check.origin,
+            "note": caller.note or {},
+            "earlier_effects": list(job.earlier_effects),
+        }
+        return setup.model_copy(update=own_parts) if any(own_parts.values()) else setup
 
     def sitting(
         self, job: Job, caller: Caller, past: Past = _NO_PAST, recorder: Recorder | None = None, **changes: Any
@@ -162,6 +174,7 @@ class Session:
             "grants": self.grants,
             "sandbox": self._sandbox,
             "engine": self.engine,
+            "turns": self._turns,
         }
         make_run = partial(
             Run,

@@ -11,12 +11,15 @@ from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.run import Run
 from treadle.engine.interpreter.values import Value
 from treadle.engine.job import Job
+from treadle.engine.journal.effects import EarlierEffects, effects_in, without
 from treadle.engine.journal.history import INTERRUPTED
 from treadle.engine.journal.past import Past
 from treadle.engine.journal.recorder import Recorder
 from treadle.engine.results import Result, Status, Usage
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StoreError, TreadleError, Unconverged, UsageError, past_limit
+
+_CALLS = (events.ToolStarted, events.ToolFinished)
 
 
 class Sitting:
@@ -32,12 +35,14 @@ class Sitting:
         self._clock = asyncio.get_running_loop().time
         self._began = self._clock() - (0 if past.replaying else past.history.seconds)
         self._exported = [event for _, _, event in past.history.standing if export.wanted(event)]
+        self._calls = [event for _, _, event in past.history.everything if isinstance(event, _CALLS)]
         self.changes: list[str] = []
         self.problem: TreadleError | None = None
         self._chain: Chain | None = None
         deadline = asyncio.timeout_at(self._began + job.limits.seconds)
         shared = {"limits": job.limits, "callables": job.callables, "labels": job.request.labels}
-        self._run = make_run(**shared, past=past, listener=self.note, deadline=deadline)
+        earlier = EarlierEffects(without(job.earlier_effects, effects_in(self._calls)) if job.earlier_effects else ())
+        self._run = make_run(**shared, earlier=earlier, past=past, listener=self.note, deadline=deadline)
 
     @property
     def _seconds(self) -> float:
@@ -49,6 +54,8 @@ class Sitting:
                 self._recorder.add(event, self._seconds)
             if export.wanted(event):
                 self._exported.append(event)
+            if isinstance(event, _CALLS):
+                self._calls.append(event)
             if isinstance(event, events.ModelUsed):
                 self._compare(event)
         if self._listener:
@@ -110,6 +117,7 @@ class Sitting:
             state=self._chain.state.model_dump() if self._chain else None,
             diagnosis=self.problem.diagnosis if isinstance(self.problem, Unconverged) else None,
             pending=self._run.pending if status == "paused" else [],
+            notes=list(self._job.notes),
             changes=self.changes,
         )
         try:
@@ -118,6 +126,8 @@ class Sitting:
                 self._recorder.finish(events.RunFinished("", result), self._seconds, cut_off)
         except StoreError as problem:
             result, self.problem = result.model_copy(update={"status": "failed", "error": str(problem)}), problem
+        if result.status != "done":  # these are not stored twice: the journal has them as events
+            result = result.model_copy(update={"effects": effects_in(self._calls)})
         result._returns, result._history, result._problem = self._job.returns, self._exported, self.problem
         if self._listener:
             self._listener(events.RunFinished("", result))

@@ -64,10 +64,21 @@ def size(value: Any) -> int:
     return len(to_json(value))
 
 
+def _from_array(value: Any) -> Any:
+    """A data frame as its rows, and NumPy's arrays and numbers as Python's."""
+    if hasattr(value, "to_dict") and hasattr(value, "columns"):
+        return value.to_dicts() if hasattr(value, "to_dicts") else value.to_dict("records")
+    if hasattr(value, "tolist"):
+        return (
+            value.astype(str).tolist() if getattr(getattr(value, "dtype", None), "kind", "") == "M" else value.tolist()
+        )
+    raise ValueError(f"a {type(value).__name__} has no JSON form")
+
+
 def compact(value: Any) -> bytes:
     """Raises ValueError if a Python value has no JSON form."""
     try:
-        return to_json(value)
+        return to_json(value, fallback=_from_array)
     except PydanticSerializationError as error:
         raise ValueError(str(error)) from None
 
@@ -77,9 +88,9 @@ def plain(value: Any) -> Any:
     return from_compact(compact(value))
 
 
-def from_compact(data: bytes) -> Any:
+def from_compact(data: bytes, nan_is_null: bool = False) -> Any:
     """Raises ValueError for a number that is not finite, and past the nesting limit."""
-    copy = json.loads(data, parse_constant=_finite)
+    copy = json.loads(data, parse_constant=lambda text: None if nan_is_null and text == "NaN" else _finite(text))
     check_nesting(copy)
     return copy
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from treadle.engine.data.writing import csv_line
+from treadle.engine.interpreter.previews import describe
 from treadle.engine.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError, UsageError
@@ -40,6 +41,8 @@ def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None)
     notes = [f"treadle: {result.error}"] if result.error else []
     if result.state and result.status != "done" and not as_json:
         notes.append(f"its last good state: {jsontext.dump(result.state)}")
+    if not as_json:
+        notes += [f"called at step {c.step}: {c.tool}({describe(c.arguments)}): {c.outcome}" for c in result.effects]
     if stored_as and result.status != "done":
         notes += _ways_on(result, shlex.quote(stored_as))
     if as_json:
@@ -55,7 +58,7 @@ def _ways_on(result: Result, name: str) -> Iterator[str]:
     for call in result.pending:
         yield f"waiting at step {call.step}: {call.tool}({jsontext.dump(call.arguments)})"
     if result.pending:
-        known = " --result JSON says that it took effect." * any(c.reason == "interrupted" for c in result.pending)
+        known = " --result JSON says that it took effect." * any(c.reason != "approval" for c in result.pending)
         yield f"`treadle approve {name}` makes the call, and with --refuse lets it fail.{known}"
 
 

@@ -5,9 +5,10 @@ import itertools
 import threading
 import time
 
+import numpy
 import pytest
 from helpers import call, check, leaf, loop, ret, var
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from treadle import Runtime, UsageError, tool
 from treadle.engine import events
@@ -240,3 +241,34 @@ def test_a_run_can_bring_its_own_tools(scripted):
     assert runtime.run(program=[call("huge")], tools=[huge]).status == "done"
     with pytest.raises(UsageError, match="no tool or routine named huge"):
         runtime.run(program=[call("huge")])
+
+
+def test_a_field_gives_a_parameter_its_default_bounds_and_description(scripted):
+    def find(
+        name: str = Field(description="as in the catalogue"),
+        most: int = Field(5, le=20),
+        tags: str = Field(default_factory=str),
+    ):
+        return [name, most, tags]
+
+    runtime = scripted([call("find", name="bolt"), ret("find")], tools=[find])
+    assert runtime.run("Go").answer == ["bolt", 5, ""] and "as in the catalogue" in runtime.engine.prompts[0]
+    for arguments, cause in (({"name": "bolt", "most": 21}, "most"), ({}, "needs the argument name")):
+        with pytest.raises(UsageError, match=cause):
+            runtime.run(program=[call("find", **arguments)])
+
+
+def test_numpy_results(scripted):
+    def measure():
+        days = numpy.array(["2024-05-01"], dtype="datetime64[ns]").astype("datetime64[D]")
+        return {"n": numpy.int64(3), "ok": numpy.bool_(True), "xs": numpy.array([[1.5, numpy.nan]]), "days": days}
+
+    expected = {"n": 3, "ok": True, "xs": [[1.5, None]], "days": ["2024-05-01"]}
+    assert scripted(tools=[measure]).run(program=[call("measure")]).answer == expected
+
+
+def test_a_tool_file_gives_decorated_functions_too(scripted, tmp_path):
+    (file := tmp_path / "cached.py").write_text(
+        "from functools import cache\n@cache\ndef one(n: int) -> int: return n\n"
+    )
+    assert scripted(tools=[file]).run(program=[call("one", n=1)]).answer == 1

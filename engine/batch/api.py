@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from treadle.engine.batch import sources
 from treadle.engine.batch.job import Batch
+from treadle.engine.batch.ledger import Identity
 from treadle.engine.batch.orders import Brief
 from treadle.engine.batch.restarting import Progress, write
 from treadle.engine.batch.summary import BatchSummary
@@ -19,7 +20,8 @@ from treadle.engine.requests import plain_inputs
 from treadle.engine.results import RowResult
 from treadle.engine.session import Caller, Session
 from treadle.engine.threads import in_thread
-from treadle.engine.tools.grants import File, ProgramSpec, load_program
+from treadle.engine.tools.grants import File, ProgramSpec, Routine, load_program
+from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 
 Rows: TypeAlias = File | Iterable[Mapping[str, Any] | str]
@@ -33,6 +35,8 @@ class BatchOptions(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     """Values that every row gets."""
     mode: Literal["run", "reason"]
+    requests: bool
+    """Take each row as a request, which can replace the task or the program."""
     plan: bool
     """Let the model write steps for each row of data. It does so anyway if the runtime has grants."""
     columns: Sequence[str] | None
@@ -54,7 +58,7 @@ def _brief(session: Session, options: Mapping[str, Any]) -> Brief:
         raise UsageError(f"there is no option named {min(unknown)}")
     given = {key: value for key, value in options.items() if value is not None}
     return Brief(
-        **{key: given[key] for key in ("task", "returns", "labels", "mode", "expected") if key in given},
+        **{key: given[key] for key in ("task", "returns", "labels", "mode", "expected", "requests") if key in given},
         program=load_program(given["program"]) if "program" in given else None,
         inputs=plain_inputs(given),
         plan=bool(given.get("plan") or session.grants.callables or session.grants.folders),
@@ -99,8 +103,14 @@ async def to_file(
     session: Session, rows: Rows, output: File, options: Mapping[str, Any], caller: Caller
 ) -> BatchSummary:
     async with _batch(session, await in_thread(_source, rows, True), options, caller) as batch:
-        model, retry = session.settings.portable()["model"], bool(options.get("retry_failed"))
-        return await write(batch, Path(output), model, retry, options.get("on_progress"))
+        routines = {name: target for name, target in session.grants.callables.items() if isinstance(target, Routine)}
+        parts = {f"the routine {name}": routine.spec for name, routine in routines.items()}
+        parts |= {"--requests": batch.brief.requests}
+        identity = Identity(
+            jsontext.fingerprint([batch.brief.fingerprint, session.settings.portable()["model"]]), parts
+        )
+        retry, stored = bool(options.get("retry_failed")), bool(session.store and caller.stored)
+        return await write(batch, Path(output), identity, retry, stored, options.get("on_progress"))
 
 
 async def to_results(session: Session, rows: Rows, options: Mapping[str, Any], caller: Caller) -> list[RowResult]:

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from treadle.engine.batch.workers import BadRow, LocalWorker
-from treadle.engine.results import RunRequest
+from treadle.engine.results import Effect, RunRequest
 from treadle.engine.session import Caller, Session
 from treadle.engine.threads import in_thread
 from treadle.engine.tools.functions import Tool
@@ -44,7 +44,7 @@ class _Host:
             return error
         assert self._worker
         try:
-            return await self._worker.execute("", name, request, False)
+            return await self._worker.execute("", name, request, False, ())
         except (BadRow, TreadleError) as problem:
             return problem
 
@@ -90,7 +90,9 @@ class Cluster:
             raise self._failure
         return min(self._loads, key=self._loads.__getitem__)
 
-    async def execute(self, scope: str, name: str, request: RunRequest, again: bool) -> dict[str, Any]:
+    async def execute(
+        self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]
+    ) -> dict[str, Any]:
         for _ in range(_MAX_LOSSES):
             self._loads[host := await self._least_loaded()] += 1
             try:

@@ -13,6 +13,7 @@ from treadle.engine.batch.ledger import new_scope
 from treadle.engine.batch.orders import Brief, Order
 from treadle.engine.batch.sources import Source
 from treadle.engine.batch.workers import BadRow, Worker, refusal
+from treadle.engine.results import Effect
 from treadle.grammars import jsontext
 
 _LOOKAHEAD = 16
@@ -41,16 +42,18 @@ class Batch:
                         order = order._replace(request=None, problem=problem)
                 yield order
 
-    async def _execute(self, order: Order, scope: str, again: bool) -> Result:
+    async def _execute(self, order: Order, scope: str, again: bool, before: Result | None) -> Result:
+        """`before` is the result of an earlier try at the row."""
+        made = [Effect.model_validate(effect) for effect in (before or {}).get("effects", ())]
         try:
             name = f"{order.number}-{order.digest[:8]}"
             result = (
-                await self.worker.execute(scope, name, order.request, again)
+                await self.worker.execute(scope, name, order.request, again, made)
                 if order.request
-                else refusal(str(order.problem))
+                else refusal(str(order.problem), made)
             )
         except BadRow as error:
-            result = refusal(f"line {order.row.line}: {error}")
+            result = refusal(f"line {order.row.line}: {error}", made)
         return result | {"id": str(order.id), "line": order.row.line}
 
     async def results(
@@ -59,8 +62,12 @@ class Batch:
         scope: str = "",
         again: bool = False,
         known: Callable[[Order], Result | None] = lambda order: None,
+        retry: bool = False,
     ) -> AsyncGenerator[list[tuple[Order, Result, bool]], None]:
-        """Each order with its result and whether that was `known`, in groups of those that are ready together."""
+        """Each order with its result and whether that was `known`, in groups of those that are ready together.
+
+        With `retry`, a known result that is not done does not count.
+        """
         scope, width, loop = scope or new_scope(), self.worker.width, asyncio.get_running_loop()
         window: deque[tuple[Order, asyncio.Future[Result], bool]] = deque()
         running: set[asyncio.Future[Result]] = set()
@@ -81,12 +88,13 @@ class Batch:
                     and len(window) < _LOOKAHEAD * width
                     and (order := next(waiting, None))
                 ):
-                    if result := known(order):
+                    result = known(order)
+                    if stands := bool(result and (result["status"] == "done" or not retry)):
                         (future := loop.create_future()).set_result(result)
                     else:
-                        running.add(future := asyncio.create_task(self._execute(order, scope, again)))
+                        running.add(future := asyncio.create_task(self._execute(order, scope, again, result)))
                         future.add_done_callback(ended)
-                    window.append((order, future, bool(result)))
+                    window.append((order, future, stands))
                 ready = []
                 while window and window[0][1].done() and not window[0][1].exception():
                     order, future, was_known = window.popleft()

@@ -15,7 +15,7 @@ from treadle.grammars.expressions import check_name
 from treadle.grammars.instructions import Program
 from treadle.grammars.types import ValueType
 
-_REQUEST_KEYS = frozenset(RunRequest.model_fields)
+_BESIDE_A_TASK = RunRequest.model_fields.keys() - {"task", "program"}
 
 
 class Order(NamedTuple):
@@ -44,7 +44,7 @@ def variable_for(column: str) -> str:
 
 @dataclass(frozen=True)
 class Brief:
-    """What all rows share. A row that is a request can overrule it."""
+    """What all the rows of a job share."""
 
     task: str | None = None
     program: Program | None = None
@@ -57,6 +57,8 @@ class Brief:
     shown: Sequence[str] = ()
     """The only columns that the model gets."""
     expected: str | None = None
+    requests: bool = False
+    """Each JSON row is a request, which can replace the task or the program."""
 
     @cached_property
     def shared(self) -> RunRequest:
@@ -88,6 +90,8 @@ class Brief:
         return jsontext.fingerprint([shared.model_dump(exclude_defaults=True), self.is_leaf, self.shown, self.expected])
 
     def check_columns(self, columns: Sequence[str]) -> None:
+        if self.requests:
+            raise UsageError("--requests is for rows of JSON; the rows of a table are always data")
         if not (self.task or self.program):
             raise UsageError("the rows of a table need a --task or a --program")
         for name in (*self.shown, *filter(None, [self.expected])):
@@ -98,8 +102,8 @@ class Brief:
         values = {key: value for key, value in row.values.items() if key != self.expected}
         named = next((key for key in row.cells if key.lower() == "id"), None)
         row_id = row.cells[named] if named and row.cells[named] is not None else number
-        like_one = values.keys() <= _REQUEST_KEYS or isinstance(values.get("inputs"), dict)
-        is_request = not is_table and (like_one or not (self.task or self.program))
+        gives_inputs = isinstance(values.get("inputs"), dict) and values.keys() <= _BESIDE_A_TASK
+        is_request = not is_table and (self.requests or gives_inputs or not (self.task or self.program))
         request, problem = None, row.problem
         try:
             if not problem:

@@ -1,14 +1,16 @@
 """A job's output file, which is only ever extended, or replaced whole."""
 
+import csv
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from treadle.engine.batch.orders import Order
-from treadle.engine.data.writing import csv_line, unused
+from treadle.engine.data.writing import cell, csv_line, unused
 from treadle.grammars.errors import Conflict, UsageError
 
 
@@ -20,6 +22,10 @@ def cells_of(order: Order) -> dict[str, Any]:
     inputs = cells["inputs"] if isinstance(cells.get("inputs"), dict) else {}
     own = {key: value for key, value in cells.items() if key not in ("id", "inputs", "program", "limits", "labels")}
     return {"id": order.id, **own, **{unused(name, [*own, "id"]): value for name, value in inputs.items()}}
+
+
+def changed(path: Path) -> Conflict:
+    return Conflict(f"{path} has been changed since this job wrote it: move it away or choose another name")
 
 
 class Layout:
@@ -42,6 +48,20 @@ class Layout:
             added = [str(value).replace(".", ",") if isinstance(value, float) else value for value in added]
         return csv_line([*map(cells.get, self._columns), *added], self._delimiter).encode()
 
+    def result(self, line: bytes) -> dict[str, Any]:
+        """As much of a row's result as its line shows."""
+        if not self._delimiter:
+            return dict(from_json(line))
+        *_, answer, probability, error = next(csv.reader([line.decode()], delimiter=self._delimiter))
+        if cell(answer[1:]) == answer:
+            answer = answer[1:]
+        is_decimal = self._delimiter == ";" and re.fullmatch(r"-?\d+,\d+", answer)
+        return {
+            "answer": float(answer.replace(",", ".")) if is_decimal else answer or None,
+            "probability": float(probability.replace(",", ".")) if probability else None,
+            "error": error or None,
+        }
+
 
 class Output:
     """Given all of the job's lines from the first, it checks those that the file has and appends the rest."""
@@ -56,7 +76,7 @@ class Output:
         if self._unchecked:
             present = self._file.read(min(len(data), self._unchecked))
             if not data.startswith(present):
-                raise self._changed()
+                raise changed(self._path)
             data, self._unchecked = data[len(present) :], self._unchecked - len(present)
         if data:
             self._file.write(data)
@@ -64,10 +84,7 @@ class Output:
 
     def check_end(self) -> None:
         if self._unchecked:
-            raise self._changed()
-
-    def _changed(self) -> Conflict:
-        return Conflict(f"{self._path} has been changed since this job wrote it: move it away or choose another name")
+            raise changed(self._path)
 
     def close(self) -> None:
         try:

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from contextlib import aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from treadle.engine.batch.job import Batch, Result
-from treadle.engine.batch.ledger import Finished, Ledger, ledger_for
+from treadle.engine.batch.ledger import Finished, Identity, Ledger, ledger_for
 from treadle.engine.batch.orders import Order
-from treadle.engine.batch.output import Layout, Output, cells_of
+from treadle.engine.batch.output import Layout, Output, cells_of, changed
 from treadle.engine.batch.summary import BatchSummary, Tally
 from treadle.engine.threads import in_thread
-from treadle.grammars import jsontext
 from treadle.grammars.errors import Conflict, UsageError
 
 
@@ -28,16 +27,25 @@ class Progress(NamedTuple):
 
 
 async def write(
-    batch: Batch, path: Path, model: Any, retry: bool, report: Callable[[Progress], None] | None
+    batch: Batch, path: Path, identity: Identity, retry: bool, stored: bool, report: Callable[[Progress], None] | None
 ) -> BatchSummary:
-    """Writes the rows that `path` lacks, and with `retry` those that are not done."""
-    Layout(path, (), ",")
-    with ledger_for(path, jsontext.fingerprint([batch.brief.fingerprint, model])) as ledger:
+    """Writes the rows that `path` lacks, and with `retry` those that are not done.
+
+    Unless the job is `stored`, the ledger is left without the rows' content once the file has all of them.
+    """
+    layout = Layout(path, (), batch.source.delimiter)
+    with ledger_for(path, identity) as ledger:
+        if not await in_thread(ledger.unseal, path, layout.result):
+            raise changed(path)
         job = _Job(batch, path, ledger, retry)
-        target = await in_thread(job.prepare)
-        with closing(Output(target)) as output:
-            summary = await job.fill(output, report)
-        job.publish(target)
+        try:
+            target = await in_thread(job.prepare)
+            with closing(Output(target)) as output:
+                summary = await job.fill(output, report)
+            job.publish(target)
+        finally:
+            if not stored:
+                ledger.seal(path)
     return summary
 
 
@@ -82,12 +90,14 @@ class _Job:
 
     def _known(self, order: Order) -> Result | None:
         old = self.ledger.get(order.number)
-        return old.result if old and (old.is_done or not self.retry) else None
+        return old.result if old else None
 
     async def fill(self, output: Output, report: Callable[[Progress], None] | None) -> BatchSummary:
         batch, ledger, header = self.batch, self.ledger, self._layout.header
         tally, began = Tally(), time.perf_counter()
-        async with aclosing(batch.results(batch.orders(), ledger.scope, not ledger.is_new, self._known)) as groups:
+        async with aclosing(
+            batch.results(batch.orders(), ledger.scope, not ledger.is_new, self._known, self.retry)
+        ) as groups:
             async for group in groups:
                 rows = [Finished(o.number, o.digest, result, self._layout.line(o, result)) for o, result, _ in group]
                 ledger.put(

@@ -1,11 +1,13 @@
 """What takes one row to its result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from treadle.engine import continuing
+from treadle.engine.journal.effects import without
 from treadle.engine.journal.store import scoped
-from treadle.engine.results import Result, RunRequest, Usage
+from treadle.engine.results import Effect, Result, RunRequest, Usage
 from treadle.engine.session import Caller, Session
 from treadle.grammars.errors import UsageError
 
@@ -14,12 +16,17 @@ class Worker(Protocol):
     width: int
     """How many rows to keep in flight."""
 
-    async def execute(self, scope: str, name: str, request: RunRequest, again: bool) -> dict[str, Any]:
-        """The row's result as JSON data. It raises only what would fail every other row too."""
+    async def execute(
+        self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]
+    ) -> dict[str, Any]:
+        """The row's result as JSON data. `made` is the calls with effects that its last result listed.
+
+        It raises only BadRow, and what would fail every other row too.
+        """
 
 
-def refusal(error: str) -> dict[str, Any]:
-    return Result(id="", status="failed", error=error, usage=Usage()).model_dump()
+def refusal(error: str, effects: list[Effect]) -> dict[str, Any]:
+    return Result(id="", status="failed", error=error, usage=Usage(), effects=effects).model_dump()
 
 
 class BadRow(Exception):
@@ -34,18 +41,28 @@ class LocalWorker:
     def __post_init__(self) -> None:
         self.width = self.session.settings.concurrency
 
-    async def execute(self, scope: str, name: str, request: RunRequest, again: bool) -> dict[str, Any]:
+    async def execute(
+        self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]
+    ) -> dict[str, Any]:
         """A row that may have been begun before goes on from its journal, with its time limit anew."""
-        session, caller = self.session, replace(self.caller, scope=scope)
-        store = session.store if caller.stored else None
+        session, own = self.session, scoped(scope, name)
+        store = session.store if self.caller.stored else None
+        # A row's runs are named by its number and its content, so a mended row has a run of its own.
+        tries = (
+            {run: store.history(run) for run in store.named(f"{own.rpartition('-')[0]}-")} if again and store else {}
+        )
+        earlier = [] if tries else list(made)
+        for effects in (history.effects for run, history in tries.items() if run != own):
+            earlier += without(effects, earlier)
+        if not store and (acted := sorted({effect.tool for effect in made if effect.outcome != "failed"})):
+            raise BadRow(f"it is not run again: it has called {', '.join(acted)}, and with no store would do so twice")
+        caller = replace(self.caller, scope=scope, earlier_effects=earlier if store else ())
         try:
             job = session.job(name, request, session.limits.changed(request.limits), caller)
         except UsageError as error:
             raise BadRow(str(error)) from None
-        if again and store and store.status(scoped(scope, name)):
-            limits = job.limits.model_copy(
-                update={"seconds": job.limits.seconds + store.history(scoped(scope, name)).seconds}
-            )
+        if own in tries:
+            limits = job.limits.model_copy(update={"seconds": job.limits.seconds + tries[own].seconds})
             result = await continuing.resume(
                 session, name, continuing.Amendments(limits.model_dump(), request.returns), caller
             )
@@ -53,4 +70,6 @@ class LocalWorker:
             result = await session.begin(job, caller)
         if result._problem and result._problem.is_outage:
             raise result._problem
-        return result.model_dump() | ({"run": scoped(scope, name)} if store else {})
+        if caller.earlier_effects and result.status != "done":
+            result.effects[:0] = without(caller.earlier_effects, result.effects)
+        return result.model_dump() | ({"run": own} if store else {})

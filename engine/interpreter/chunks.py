@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter.siblings import Abandoned, Siblings
 from treadle.grammars.errors import Paused, StepError, TreadleError
 
 T = TypeVar("T")
@@ -29,12 +30,16 @@ async def text_chunks(run: Run, corpus: Corpus, size: int | None = None) -> list
 
 
 async def concurrently(
-    run: Run, count: int, work: Callable[[int], Awaitable[T]], done: Mapping[int, T] | None = None
+    run: Run,
+    count: int,
+    work: Callable[[int], Awaitable[T]],
+    done: Mapping[int, T] | None = None,
+    siblings: Siblings | None = None,
 ) -> list[T]:
     """The results for 0 to count - 1, in order, of which some may be `done` already.
 
-    After a failure nothing new starts, but what has started finishes, so that no tool is cut off halfway. A pause holds
-    up its own item only, so that a person is asked about all of them at once.
+    After a failure no item and no call starts, but a call that has started finishes. A pause holds up its own item
+    only, so that a person is asked about all of them at once.
     """
     results = dict(done or {})
     failures: dict[int, TreadleError] = {}
@@ -49,6 +54,8 @@ async def concurrently(
                 pauses[index] = pause
             except TreadleError as error:
                 failures[index] = error
+                if siblings and not isinstance(error, Abandoned):
+                    siblings.fail(error)
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -56,7 +63,7 @@ async def concurrently(
                 group.create_task(worker())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
-    if failures:
+    if failures := {index: error for index, error in failures.items() if not isinstance(error, Abandoned)} or failures:
         error = failures[min(failures, key=lambda index: (isinstance(failures[index], StepError), index))]
         if not isinstance(error, StepError):
             raise error

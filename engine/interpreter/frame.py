@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.engine import events
 from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value
 from treadle.engine.results import LoopReport
 from treadle.grammars.errors import StepError
@@ -52,6 +53,8 @@ class Frame:
     attempt: Attempt = Attempt()
     ledger: Ledger = field(default_factory=Ledger)
     allowance: Allowance | None = None
+    siblings: Siblings | None = None
+    """The items of the innermost loop that this frame lies in."""
     waiting: int = 0
     """Frames above this one in which the model still has to write a return."""
     by_model: bool = False
@@ -101,6 +104,7 @@ class Frame:
             "attempt": self.attempt,
             "ledger": Ledger(self.ledger),
             "allowance": self.allowance,
+            "siblings": self.siblings,
             "waiting": self.waiting + self.by_model,
         }
         site = f"{self.site}/{self.counter}"

@@ -11,6 +11,7 @@ from treadle.engine.interpreter import calls, programs
 from treadle.engine.interpreter.chunks import concurrently, text_chunks
 from treadle.engine.interpreter.frame import Allowance, Attempt, Frame
 from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.results import LoopReport, Skipped
 from treadle.engine.tools.functions import Tool
@@ -32,6 +33,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
     is_text = isinstance(frame.get(instruction.over).data, str)
     run.start_loop(path, len(items), list(map(len, rows)) if is_text else ())
     retry = calls.uses_model(run, instruction.do)
+    siblings = Siblings(frame.siblings, retry, recovers=bool(frame.by_model or frame.waiting))
     skipped: dict[int, Skipped] = {}
 
     def restored(index: int) -> Value | None:
@@ -53,7 +55,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         async def once(path: str, attempt: Attempt) -> Value:
             ledger.release(0)
             fresh = {"allowance": Allowance(run.limits.item_instructions), "waiting": 0, "is_body": True}
-            body = frame.child(path, dict(variables), _ANY, attempt=attempt, ledger=ledger, **fresh)
+            body = frame.child(path, dict(variables), _ANY, attempt=attempt, ledger=ledger, siblings=siblings, **fresh)
             return await programs.follow(body, instruction.do)
 
         try:
@@ -68,7 +70,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         return value
 
     done = {index: value for index in range(len(items)) if (value := restored(index))}
-    values = await concurrently(run, len(items), one, done)
+    values = await concurrently(run, len(items), one, done, siblings)
     results = [value.data for value in values]
     report = LoopReport.model_construct(
         path=path,

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import zlib
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from treadle.engine import events
 from treadle.engine.decoder import Decoder, Output, Sampling
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.frame import Attempt
+from treadle.engine.journal.effects import EarlierEffects
 from treadle.engine.journal.past import Past, ValueDifference
 from treadle.engine.results import Pending
 from treadle.engine.sandbox import Sandbox
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
+from treadle.engine.tools.turns import Turn
 from treadle.grammars.errors import StepError, one_line, past_limit
 from treadle.grammars.instructions import LabelSet
 from treadle.grammars.template import Template
@@ -65,13 +65,14 @@ class Run:
     """Gets each event, and whether the past already holds it."""
     rank: int
     deadline: asyncio.Timeout
+    turns: Mapping[str, Turn]
+    """Whose turn it is to call each tool, in the whole runtime."""
+    earlier: EarlierEffects
     salt: str = ""
     cites: bool = True
     waited: float = 0.0
     """Seconds spent waiting for the model to load, which no limit counts."""
     pending: list[Pending] = field(default_factory=list)
-    tool_turns: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    unfinished_calls: dict[str, Future[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.budget = Budget(self.limits, self.past)

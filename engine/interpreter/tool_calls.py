@@ -2,23 +2,29 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 from treadle.engine import events
 from treadle.engine.interpreter.frame import Attempt, Frame
 from treadle.engine.interpreter.ledger import Entry
 from treadle.engine.interpreter.run import Run
-from treadle.engine.results import Pending
-from treadle.engine.tools.functions import Tool
+from treadle.engine.results import Pending, PendingReason
+from treadle.engine.tools.functions import OutcomeUnknown, Tool
+from treadle.engine.tools.turns import Turn
 from treadle.grammars import jsontext
 from treadle.grammars.errors import Paused, StepError, one_line, past_limit
 
 _FIRST_PAUSE = 0.05
 _STORABLE_BYTES = 900_000_000
+_WAITS_BECAUSE = {
+    "approval": "needs approval",
+    "interrupted": "was begun, but it is not known whether it took effect",
+    "repeat": "may repeat an effect that this row had before it was mended",
+}
 
 
 class DoNotRepeat(StepError):
-    """The call was refused, or was given up on but may still take effect."""
+    """The call was refused, or gave no usable result but may have taken effect."""
 
 
 async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
@@ -28,30 +34,32 @@ async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
         if entry.error is not None:
             raise StepError(entry.error, final=True)
         return entry.value
-    prepared = [] if begun else [_admit(run, step, tool, given)]
+    carried = None if begun or tool.repeatable else run.earlier.take(name, given)
+    prepared = [] if begun or carried else [_admit(run, step, tool, given)]
+    turn = Turn() if tool.repeatable or tool.concurrent else run.turns[name]
 
     async def once(path: str, attempt: Attempt) -> Any:
-        if not (end := run.past.get(events.ToolFinished, path)):
+        end = run.past.get(events.ToolFinished, path)
+        if end := end or (carried and events.ToolFinished(path, name, carried.result, None)):
+            run.emit(events.ToolStarted(path, name, given, tool.repeatable))
+        else:
             if attempt.number:
                 await asyncio.sleep(_FIRST_PAUSE * 4 ** (attempt.number - 1))
             # A tool may change its arguments, so each attempt gets its own.
-            end = await _invoke(run, path, tool, given, prepared.pop() if prepared else _arguments(tool, given))
-        else:
-            run.emit(events.ToolStarted(path, name, given, tool.repeatable))
+            arguments = prepared.pop() if prepared else _arguments(tool, given)
+            async with turn.lock:
+                end = await _invoke(frame, path, tool, given, arguments, turn)
         run.emit(end)
-        if end.error is None or not tool.repeatable:
+        if end.error is None or not (tool.repeatable or end.fault == "refused"):
             frame.ledger.record(Entry(path, key, tool.repeatable, end.value, end.error))
         return _value(end, final=not tool.repeatable)
 
-    if tool.repeatable:
-        return await run.retrying(step, Attempt(), once)
-    async with run.tool_turns[name]:
-        return await once(step, Attempt())
+    return await (run.retrying(step, Attempt(), once) if tool.repeatable else once(step, Attempt()))
 
 
 def _value(end: events.ToolFinished, final: bool = False) -> Any:
     if end.error is not None:
-        kind = DoNotRepeat if end.fault in ("timeout", "refused") else StepError
+        kind = StepError if end.fault in ("arguments", "raised") else DoNotRepeat
         raise kind(end.error, final=final or end.fault in ("result", "refused"))
     return end.value
 
@@ -73,50 +81,50 @@ def _admit(run: Run, path: str, tool: Tool, given: Mapping[str, Any]) -> Mapping
     except StepError as error:
         run.emit(events.ToolFinished(path, name, None, str(error), "arguments"))
         raise
-    if tool.approval and not run.past.holds(events.Approved(path, name, given)):
-        _pause(run, path, name, given, "approval")
+    repeats = run.earlier.may_repeat(name, given)
+    if (repeats or tool.approval) and not run.past.holds(events.Approved(path, name, given)):
+        _pause(run, path, name, given, "repeat" if repeats else "approval")
     return arguments
 
 
-def _pause(
-    run: Run, path: str, name: str, given: Mapping[str, Any], why: Literal["approval", "interrupted"]
-) -> NoReturn:
+def _pause(run: Run, path: str, name: str, given: Mapping[str, Any], why: PendingReason) -> NoReturn:
     run.pending.append(Pending(step=path, tool=name, arguments=dict(given), reason=why))
-    state = "needs approval" if why == "approval" else "was begun, but it is not known whether it took effect"
-    raise Paused(f"the call of {name} at step {path} {state}")
+    raise Paused(f"the call of {name} at step {path} {_WAITS_BECAUSE[why]}")
 
 
 async def _invoke(
-    run: Run, path: str, tool: Tool, given: Mapping[str, Any], arguments: Mapping[str, Any]
+    frame: Frame, path: str, tool: Tool, given: Mapping[str, Any], arguments: Mapping[str, Any], turn: Turn
 ) -> events.ToolFinished:
-    name, seconds = tool.signature.name, run.limits.tool_seconds
-    run.past.need(path, f"a call of {name}")
-    if run.past.holds(intent := events.ToolStarted(path, name, given, tool.repeatable)) and not tool.repeatable:
-        _pause(run, path, name, given, "interrupted")
-    run.budget.take_call(path, name)
-    run.emit(intent)
+    run, name, seconds = frame.run, tool.signature.name, frame.run.limits.tool_seconds
 
     def failed(fault: events.Fault, error: str) -> events.ToolFinished:
         return events.ToolFinished(path, name, None, f"{name} {error}", fault)
 
-    if (earlier := run.unfinished_calls.get(name)) and not earlier.done():
-        return failed("raised", "is still busy with a call that timed out")
-    running = tool.start(arguments, run.tool_loop)
+    run.past.need(path, f"a call of {name}")
+    if run.past.holds(intent := events.ToolStarted(path, name, given, tool.repeatable)) and not tool.repeatable:
+        _pause(run, path, name, given, "interrupted")
+    if not tool.repeatable and not await turn.is_free():
+        return failed("refused", "is still busy with a call that timed out")
+    if frame.siblings:
+        frame.siblings.check()
+    run.budget.take_call(path, name)
+    run.emit(intent)
+    turn.begin(running := tool.start(arguments, run.tool_loop), seconds)
     watched = asyncio.wrap_future(running)
     try:
         finished, _ = await asyncio.wait([watched], timeout=seconds)
     finally:
         watched.cancel()
     if not finished:
-        if not tool.repeatable:
-            run.unfinished_calls[name] = running
         return failed("timeout", f"timed out: {past_limit('tool_seconds', seconds)}")
     if watched.cancelled():
         return failed("raised", "was cancelled")
-    if error := watched.exception():
+    if isinstance(error := watched.exception(), OutcomeUnknown):
+        return failed("lost", f"gave no answer: {error}")
+    if error:
         return failed("raised", f"failed: {type(error).__name__}: {one_line(error)}")
     try:
-        value = jsontext.from_compact(data := jsontext.compact(watched.result()))
+        value = jsontext.from_compact(data := jsontext.compact(watched.result()), nan_is_null=True)
     except ValueError as problem:
         return failed("result", f"returned what is not JSON: {one_line(problem)}")
     # A result past `value_bytes` is still recorded, so that a resume with a higher limit need not call again.

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from treadle.grammars.errors import StoreError, UsageError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds fields to events, so a store of format 1 needs no more than the new number."""
 _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
 _TABLES = (
@@ -35,6 +36,7 @@ class Database:
         self._connections: list[sqlite3.Connection] = []
         self._owner: tuple[Path, int] | None = None
         self._lock = threading.Lock()
+        self._is_older = False
 
     def damaged(self, cause: object) -> StoreError:
         return StoreError(f"the store {self.path} is damaged, or is not a store ({cause}); choose another with --store")
@@ -56,7 +58,10 @@ class Database:
                 self._local.sync = sync
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
+                if write and self._is_older:
+                    connection.execute(f"PRAGMA user_version = {FORMAT}")
                 yield connection
+            self._is_older &= not write
         except (sqlite3.Error, OSError) as error:
             raise self._translated(error) from None
 
@@ -81,6 +86,7 @@ class Database:
             raise UsageError(f"{self.path} is another program's database; choose another file with --store")
         if version > FORMAT:
             raise UsageError(f"the store {self.path} has format {version}, and this Treadle reads {FORMAT}: upgrade it")
+        self._is_older = bool(tables) and version < FORMAT
         return bool(tables)
 
     def _make(self, connection: sqlite3.Connection) -> None:

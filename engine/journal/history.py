@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from treadle.engine import events
+from treadle.engine.journal.effects import effects_in
 from treadle.engine.journal.setup import Setup
-from treadle.engine.results import Result, RunRequest, Status, Usage
+from treadle.engine.results import Effect, Result, RunRequest, Status, Usage
 from treadle.grammars.types import ValueType
 
 E = TypeVar("E", bound=events.Event)
@@ -63,10 +64,16 @@ class History:
         return max((stored.at for stored in self.everything), default=0.0)
 
     @property
+    def effects(self) -> list[Effect]:
+        """Its calls with effects. Undoing a step does not undo those, so they all count."""
+        return effects_in(event for _, _, event in self.everything)
+
+    @property
     def result(self) -> Result:
         """How it ended, or how far it has come."""
         if isinstance(last := self.everything[-1].event, events.RunFinished):
-            return last.result
+            ended = last.result
+            return ended if ended.status == "done" else ended.model_copy(update={"effects": self.effects})
         outputs = [event for _, _, event in self.everything if isinstance(event, events.Decoded)]
         counted = sum(
             isinstance(event, events.StepStarted | events.RoundStarted) and bool(event.counted)
@@ -79,7 +86,8 @@ class History:
             seconds=round(self.seconds, 4),
         )
         status: Status = "running" if self.live else "cancelled"
-        return Result(id=self.start.id, status=status, error=None if self.live else INTERRUPTED, usage=usage)
+        error, notes = None if self.live else INTERRUPTED, list(self.start.notes)
+        return Result(id=self.start.id, status=status, error=error, usage=usage, effects=self.effects, notes=notes)
 
     def completed(self, returns: Any = None) -> Result:
         """Its result, able to parse its answer as `returns` and to export itself."""

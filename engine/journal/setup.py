@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from treadle.engine import prompts
-from treadle.engine.results import Record
+from treadle.engine.results import Effect, Record
 from treadle.engine.settings import Limits, Settings
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
@@ -28,6 +28,8 @@ class Setup(Record):
     check: str | None = None
     """The file or the name of a chain's check."""
     note: dict[str, Any] = {}
+    earlier_effects: list[Effect] = []
+    """The calls with effects that its batch row made before the row was mended."""
     rules: int = 0
     """The RULES of the release that it ran on."""
 
@@ -88,4 +90,4 @@ def _described(tool: Tool) -> dict[str, Any]:
         "repeatable": tool.repeatable,
         "approval": tool.approval,
         "code": tool.code,
-    }
+    } | ({"concurrent": True} if tool.concurrent else {})

@@ -90,6 +90,12 @@ class Store:
             query = f"{_SELECT} WHERE scope = ? AND (cut_off OR status = 'running') ORDER BY key"
             return [row.name for row in map(_Row._make, connection.execute(query, (scope,))) if not self._is_live(row)]
 
+    def named(self, prefix: str) -> list[str]:
+        """The names that start with `prefix`, the oldest run's first."""
+        with self._database.transaction() as connection:
+            query = "SELECT name FROM runs WHERE name >= ? AND name < ? ORDER BY key"
+            return [name for (name,) in connection.execute(query, (prefix, f"{prefix}\U0010ffff"))]
+
     def check(self) -> None:
         """Raises StoreError unless the file is sound and can be written."""
         self._database.check()

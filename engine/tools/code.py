@@ -8,7 +8,8 @@ from pydantic_monty import CollectString, MontyError
 
 from treadle.engine.sandbox import Sandbox, translate
 from treadle.engine.settings import Limits
-from treadle.engine.tools.functions import Tool, from_function, tool
+from treadle.engine.tools.functions import Tool, from_function
+from treadle.engine.tools.marks import tool
 from treadle.grammars.errors import StepError
 
 NAME = "test_code"

@@ -4,25 +4,31 @@ import asyncio
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import SourceFileLoader
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar, get_type_hints, overload
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, create_model
+from pydantic.fields import FieldInfo
 
 from treadle.engine.threads import detached
+from treadle.engine.tools.marks import layers, marks_of
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.signatures import Signature
 from treadle.grammars.types import SchemaWriter, ValueType
 
-F = TypeVar("F", bound=Callable[..., Any])
 _MAX_YIELDED = 1_000_000
+
+
+class OutcomeUnknown(Exception):
+    """A call was sent and no answer came back, so it may have taken effect."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +42,8 @@ class Tool:
     approval: bool = False
     code: str = ""
     """A fingerprint of its source, where that is known."""
+    concurrent: bool = False
+    """Its calls may overlap, although they are not safe to repeat."""
 
     def arguments(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return self.prepare(given) if self.prepare else dict(self.signature.arguments.check(jsontext.plain(given)))
@@ -76,54 +84,54 @@ async def _contained(call: Coroutine[Any, Any, Any]) -> Any:
         raise RuntimeError(f"it raised {error!r}") from error
 
 
-@overload
-def tool(function: F, /) -> F: ...
-@overload
-def tool(*, repeatable: bool = False, approval: bool = False, name: str | None = None) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, repeatable: bool = False, approval: bool = False, name: str | None = None) -> Any:
-    """Sets how a function runs as a tool.
-
-    `repeatable` means that it is safe to retry and to run concurrently, and `approval` that calls wait for a person.
-    """
-
-    def mark(target: Any) -> Any:
-        target.treadle_options = {"repeatable": repeatable, "approval": approval, "name": name}
-        return target
-
-    return mark(function) if function else mark
-
-
 def from_function(function: Callable[..., Any]) -> Tool:
     if not callable(function):
         raise UsageError(f"a tool must be a function, not {function!r}")
-    options = getattr(function, "treadle_options", {})
-    inner = getattr(function, "func", function)
-    name = options.get("name") or getattr(inner, "__name__", type(inner).__name__)
+    marks, wrapped = marks_of(function), layers(function)
+    named = next(layer for layer in wrapped if not isinstance(layer, partial))
+    name = marks.pop("name", None) or getattr(named, "__name__", type(named).__name__)
     try:
-        hints = get_type_hints(inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True)
-        fields: dict[str, Any] = {}
+        hints = get_type_hints(wrapped[-1], include_extras=True)
+        parameters = {f"p{n}": parameter for n, parameter in enumerate(_open_parameters(wrapped))}
         # Fields go by alias, since a parameter may have a name that pydantic keeps for itself.
-        for n, parameter in enumerate(inspect.signature(function).parameters.values()):
-            if parameter.kind is parameter.POSITIONAL_ONLY:
-                raise TypeError(f"its parameter {parameter.name} cannot be given by name")
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                default: Any = ... if parameter.default is parameter.empty else None
-                fields[f"p{n}"] = (hints.get(parameter.name, Any), Field(default, alias=parameter.name))
+        fields: Any = {key: _field(p, hints.get(p.name, Any)) for key, p in parameters.items()}
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         schema = model.model_json_schema(schema_generator=SchemaWriter)
     except (NameError, TypeError, ValueError, PydanticUserError) as error:
         raise UsageError(f"{name} cannot be a tool: {one_line(error)[:200]}") from None
+    filled = {key for key, p in parameters.items() if p.default is p.empty or isinstance(p.default, FieldInfo)}
 
     def prepare(given: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
             parsed = model.model_validate_json(jsontext.dump(given))
-        except ValidationError as error:
+        except Exception as error:  # a user's validator can raise anything
             raise ValueError(one_line(error)) from None
-        return {str(model.model_fields[field].alias): getattr(parsed, field) for field in parsed.model_fields_set}
+        return {parameters[key].name: getattr(parsed, key) for key in filled | parsed.model_fields_set}
 
-    signature = Signature(name, inspect.getdoc(inner) or "", schema, _described(hints.get("return")))
-    marks = {key: options.get(key, False) for key in ("repeatable", "approval")}
-    return Tool(signature, function, prepare=prepare, code=_source(inner), **marks)
+    description = inspect.getdoc(named) or wrapped[-1].__doc__ or ""
+    signature = Signature(name, description, schema, _described(hints.get("return")))
+    return Tool(signature, function, prepare=prepare, code=_source(named), **marks)
+
+
+def _open_parameters(wrapped: Sequence[Any]) -> Iterator[inspect.Parameter]:
+    """The parameters that a call can give: those that no `partial` among the layers has bound."""
+    partials = [layer for layer in wrapped if isinstance(layer, partial)]
+    bound = {key for layer in partials for key in layer.keywords}
+    inner = partials[-1].func if partials else wrapped[0]
+    bare = partial(inner, *(value for layer in reversed(partials) for value in layer.args))
+    for parameter in inspect.signature(bare).parameters.values():
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            raise TypeError(f"its parameter {parameter.name} cannot be given by name")
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY) and parameter.name not in bound:
+            yield parameter
+
+
+def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
+    """A plain default stays with the function: it need not be JSON, and may be a secret."""
+    names: Any = dict.fromkeys(("alias", "validation_alias"), parameter.name)
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[hint, parameter.default], Field(**names)
+    return hint, Field(**names) if parameter.default is parameter.empty else Field(None, **names)
 
 
 def _source(function: Any) -> str:
@@ -146,6 +154,11 @@ def _described(annotation: Any) -> str:
     return "" if kind.description == "any" else kind.description
 
 
+def _is_function_of(value: Any, module: str) -> bool:
+    """Whether it was defined with `def` in that module, under whatever decorators."""
+    return inspect.isfunction(inner := inspect.unwrap(value)) and module in (inner.__module__, value.__module__)
+
+
 def load_functions(path: Path) -> list[Callable[..., Any]]:
     """The functions in a file's `__all__`, else every public function defined in it."""
     if not path.is_file():
@@ -160,7 +173,8 @@ def load_functions(path: Path) -> list[Callable[..., Any]]:
     except (Exception, SystemExit) as error:
         raise UsageError(f"the tool file {path} does not import: {type(error).__name__}: {one_line(error)}") from None
     names["treadle_source"] = hashlib.blake2b(path.read_bytes(), digest_size=16).hexdigest()
-    own = [n for n, v in names.items() if inspect.isfunction(v) and v.__module__ == module and not n.startswith("_")]
+    public = {name: value for name, value in names.items() if callable(value) and not name.startswith("_")}
+    own = [name for name, value in public.items() if _is_function_of(value, module)]
     if missing := set(wanted := names.get("__all__", own)) - set(names):
         raise UsageError(f"{path} lists {min(missing)} in __all__ but does not define it")
     if not (

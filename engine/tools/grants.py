@@ -1,6 +1,8 @@
 """All that the operator has granted, gathered and checked before any run starts."""
 
 import asyncio
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from os.path import abspath
@@ -92,7 +94,7 @@ class Grants:
         self._servers: Mapping[str, Any] = {}
         self._connections: list[Connection] = []
         if mcp is not None:
-            from treadle.engine.tools.mcp import read_servers
+            from treadle.engine.tools.mcp_config import read_servers
 
             self._servers = read_servers(mcp if isinstance(mcp, Mapping) else read_json(Path(mcp)))
 
@@ -112,13 +114,22 @@ class Grants:
             raise UsageError(f"two tools or routines are both named {target.signature.name}")
 
     async def connect(self) -> None:
-        if self._servers:
-            from treadle.engine.tools.mcp import Connection
+        """Adds the MCP servers' tools, or raises UsageError and adds none. A shared name gets its server's prefix."""
+        if not self._servers:
+            return
+        from treadle.engine.tools.mcp import Connection
 
-            self._connections = [Connection(name, server) for name, server in self._servers.items()]
-            for tools in await asyncio.gather(*(connection.tools for connection in self._connections)):
-                for target in tools:
-                    self.add(target)
+        self._connections = self._connections or [Connection(*entry) for entry in self._servers.items()]
+        listings = await asyncio.gather(*(connection.offered() for connection in self._connections))
+        uses = Counter([*self.callables, *(entry.name for listing in listings for entry in listing)])
+        found = dict(self.callables)
+        for connection, listing in zip(self._connections, listings, strict=True):
+            for entry in listing:
+                name = re.sub(r"\W", "_", f"{connection.name}_") * (uses[entry.name] > 1) + entry.name
+                if name in found:
+                    raise UsageError(f"two tools are both named {name}: rename the MCP server {connection.name}")
+                found[name] = connection.tool(entry, name)
+        self.callables, self._servers = found, {}
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._connections))

@@ -2,136 +2,156 @@
 
 import asyncio
 import tempfile
-from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
-from typing import IO, Any, Literal, Self
+from typing import IO, Any
 
 import httpx2
 from mcp import Client, StdioServerParameters, types
+from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from pydantic import ValidationError, model_validator
+from mcp.shared.exceptions import ConnectionClosedError
 
-from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.functions import OutcomeUnknown, Tool
+from treadle.engine.tools.mcp_config import Server
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
-from treadle.grammars.instructions import Closed
 from treadle.grammars.signatures import Signature
 from treadle.grammars.types import ValueType
 
 
-class Server(Closed):
-    type: Literal["stdio", "http", "streamable-http"] | None = None
-    command: str | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    url: str | None = None
-    headers: dict[str, str] = {}
-    disabled: bool = False
-    tools: list[str] | None = None
-    """The tools to grant, if not all."""
-    repeatable: list[str] = []
-    """The tools that are safe to retry. A server's own hints are not trusted with that."""
-    approval: list[str] = []
-    start_seconds: float = 30
-
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if (self.command is None) == (self.url is None):
-            raise ValueError("give either `command` or `url`")
-        return self
-
-
-def read_servers(config: Any) -> dict[str, Server]:
-    entries = config.get("mcpServers", config.get("servers")) if isinstance(config, Mapping) else None
-    if not entries or not isinstance(entries, Mapping):
-        raise UsageError('the MCP configuration needs {"mcpServers": {NAME: {"command": ...} or {"url": ...}}}')
-    servers = {}
-    for name, entry in entries.items():
-        try:
-            servers[name] = Server.model_validate(entry)
-        except ValidationError as error:
-            raise UsageError(f"the MCP server {name}: {one_line(error)}") from None
-    return {name: server for name, server in servers.items() if not server.disabled}
-
-
 class Connection:
-    """One server. A task of its own holds it open, since the SDK must be closed by the task that opened it."""
+    """The link to one server, which is made again whenever it is found to be broken."""
 
     def __init__(self, name: str, server: Server) -> None:
-        self._name = name
+        self.name = name
         self._server = server
-        self.tools: asyncio.Future[list[Tool]] = asyncio.get_running_loop().create_future()
+        self._home = asyncio.get_running_loop()
+        self._holder: asyncio.Task[None] | None = None
+        self._opened: asyncio.Future[Client] = self._home.create_future()
         self._closing = asyncio.Event()
-        self._task = asyncio.create_task(self._hold())
+        self._checking = asyncio.Lock()
+        self._in_doubt = False
 
-    async def _hold(self) -> None:
+    async def offered(self) -> list[types.Tool]:
+        """The tools that are granted. Raises UsageError."""
+        server, client = self._server, await self._client()
+        try:
+            page = await client.list_tools()
+            offered = list(page.tools)
+            while page.next_cursor:
+                page = await client.list_tools(cursor=page.next_cursor)
+                offered += page.tools
+        except Exception as error:
+            raise UsageError(f"the MCP server {self.name} does not list its tools: {one_line(error)}") from None
+        named = {*server.tools, *server.repeatable, *server.concurrent, *server.approval} - {"*"}
+        if missing := named - {entry.name for entry in offered}:
+            raise UsageError(f"the MCP server {self.name} has no tool named {min(missing)}")
+        return [entry for entry in offered if server.grants(entry.name)]
+
+    def tool(self, entry: types.Tool, name: str) -> Tool:
+        """One of the offered tools, under the name that runs know it by."""
+        server = self._server
+
+        async def call(**arguments: Any) -> Any:
+            pending = asyncio.run_coroutine_threadsafe(
+                self._call(entry.name, arguments, marks["repeatable"]), self._home
+            )
+            return _value(await asyncio.wrap_future(pending))
+
+        try:
+            signature = Signature(name, entry.description or "", ValueType.of(entry.input_schema).schema)
+        except ValueError as error:
+            raise UsageError(f"the tool {entry.name} of the MCP server {self.name}: {error}") from None
+        marks = {mark: entry.name in getattr(server, mark) for mark in ("repeatable", "concurrent", "approval")}
+        return Tool(signature, call, **marks)  # type: ignore[arg-type]
+
+    async def _call(self, name: str, arguments: dict[str, Any], repeatable: bool) -> types.CallToolResult:
+        """The server is checked first unless a retry can do that, since a lost call may have taken effect."""
+        client = await self._client(check=not repeatable)
+        try:
+            return await client.call_tool(name, arguments)
+        except Exception as error:
+            self._in_doubt = True
+            if isinstance(error, ConnectionClosedError):
+                raise OutcomeUnknown(f"the connection to the MCP server {self.name} was lost") from None
+            raise
+
+    async def _client(self, check: bool = True) -> Client:
+        """The open client, or a new one if the server no longer answers."""
+        async with self._checking:
+            if self._holder and not self._holder.done():
+                with suppress(Exception):
+                    client = await asyncio.shield(self._opened)
+                    if check or self._in_doubt:
+                        await client.session.list_tools()
+                    self._in_doubt = False
+                    return client
+            await self.close()
+            self._opened, self._closing = self._home.create_future(), asyncio.Event()
+            self._holder = asyncio.create_task(self._hold(self._opened))
+            return await asyncio.shield(self._opened)
+
+    async def _hold(self, opened: asyncio.Future[Client]) -> None:
+        """Keeps the connection open, since the SDK must be closed by the task that opened it."""
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             try:
                 async with asyncio.timeout(self._server.start_seconds) as starting, AsyncExitStack() as stack:
-                    client = await stack.enter_async_context(Client(await self._transport(stack, log)))
-                    self.tools.set_result(await self._list(client))
+                    opened.set_result(await stack.enter_async_context(Client(await self._transport(stack, log))))
                     starting.reschedule(None)
                     await self._closing.wait()
             except Exception as error:
                 log.seek(0)
                 last = log.read().strip().rpartition("\n")[2][:300]
-                cause = "it did not answer in time" if isinstance(error, TimeoutError) else one_line(error)
-                if not self.tools.done():
+                cause = "it did not answer in time" if isinstance(error, TimeoutError) else _cause(error)
+                if not opened.done():
                     said = f"; its last words: {last}" if last else ""
-                    self.tools.set_exception(UsageError(f"the MCP server {self._name} did not start: {cause}{said}"))
+                    opened.set_exception(UsageError(f"the MCP server {self.name} did not start: {cause}{said}"))
 
     async def _transport(self, stack: AsyncExitStack, log: IO[str]) -> Any:
         server = self._server
         if server.command:
             process = StdioServerParameters(command=server.command, args=server.args, env=server.env, cwd=server.cwd)
             return stdio_client(process, errlog=log)  # type: ignore[arg-type]
-        http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(None, connect=10), trust_env=False)
-        return streamable_http_client(str(server.url), http_client=await stack.enter_async_context(http))
 
-    async def _list(self, client: Client) -> list[Tool]:
-        page = await client.list_tools()
-        offered = list(page.tools)
-        while page.next_cursor:
-            page = await client.list_tools(cursor=page.next_cursor)
-            offered += page.tools
-        granted = self._server.tools
-        if missing := {*(granted or ()), *self._server.repeatable, *self._server.approval} - {
-            entry.name for entry in offered
-        }:
-            raise ValueError(f"it has no tool named {min(missing)}")
-        return [self._tool(client, entry) for entry in offered if granted is None or entry.name in granted]
+        def http(*_: Any, **__: Any) -> httpx2.AsyncClient:
+            return httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(None, connect=10), trust_env=False)
 
-    def _tool(self, client: Client, entry: types.Tool) -> Tool:
-        home = asyncio.get_running_loop()
-
-        async def call(**arguments: Any) -> Any:
-            pending = asyncio.run_coroutine_threadsafe(client.call_tool(entry.name, arguments), home)
-            return _value(await asyncio.wrap_future(pending))
-
-        signature = Signature(entry.name, entry.description or "", ValueType.of(entry.input_schema).schema)
-        return Tool(
-            signature, call, entry.name in self._server.repeatable, approval=entry.name in self._server.approval
-        )
+        if server.type == "sse":
+            return sse_client(str(server.url), httpx_client_factory=http)
+        client = await stack.enter_async_context(http())
+        return streamable_http_client(str(server.url), http_client=client, keep_open_on_network_error=True)
 
     async def close(self) -> None:
-        self._closing.set()
-        if not self.tools.done() or self.tools.cancelled():
-            self._task.cancel()
-        await asyncio.gather(self._task, return_exceptions=True)
+        if self._holder:
+            self._closing.set()
+            if not self._opened.done():
+                self._holder.cancel()
+            await asyncio.wait([self._holder])
+
+
+def _cause(error: BaseException) -> str:
+    """The network's own error, where the SDK has wrapped one."""
+    if isinstance(error, BaseExceptionGroup):
+        return _cause(error.exceptions[0])
+    return one_line(error.__cause__ or error)
 
 
 def _value(result: types.CallToolResult) -> Any:
+    """The structured result if there is one, else the only block's value, else the list of all the blocks' values."""
     blocks = [getattr(block, "resource", block) for block in result.content]
-    text = "\n".join(block.text for block in blocks if hasattr(block, "text"))
     if result.is_error:
-        raise RuntimeError(text)
+        raise RuntimeError("\n".join(block.text for block in blocks if hasattr(block, "text")))
     if (data := result.structured_content) is not None:
         return data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
-    if other := [block for block in blocks if not hasattr(block, "text")]:
-        raise RuntimeError(f"it returned {type(other[0]).__name__}, and only text and JSON can be used")
-    if text.startswith(("{", "[")):
+    values = list(map(_block_value, blocks))
+    return values[0] if len(values) == 1 else values
+
+
+def _block_value(block: Any) -> Any:
+    if not hasattr(block, "text"):
+        return block.model_dump(mode="json", exclude_none=True, exclude={"annotations", "meta"})
+    if block.text.startswith(("{", "[")):
         with suppress(ValueError):
-            return jsontext.parse(text)
-    return text
+            return jsontext.parse(block.text)
+    return block.text

@@ -27,6 +27,7 @@ def batch(
     examples: options.Examples = None,
     inputs: options.Inputs = None,
     column: Annotated[options.Pairs, Option(metavar="NAME", help="Give the model only this column.")] = None,
+    requests: Annotated[bool, Option("--requests", help="Let each JSON row bring its own task or program.")] = False,
     plan: Annotated[bool, Option("--plan", help="Let the model write steps for each row.")] = False,
     reason: Annotated[bool, Option("--reason", help="Run a chain for each row.")] = False,
     expected: Annotated[str | None, Option(metavar="COLUMN", help="Known answers, to print the accuracy.")] = None,
@@ -44,6 +45,7 @@ def batch(
     from treadle.serving import arguments, output
 
     given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}
+    given |= {"requests": requests}
     given |= {"labels": arguments.labels(labels, examples), "inputs": arguments.inputs(inputs), "columns": column}
     given |= {"mode": "reason" if reason else "run", "expected": expected, "first": first, "ray": ray}
     settings = granted.keywords() | common.keywords(no_store)

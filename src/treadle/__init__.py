@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from treadle.engine.results import Result
     from treadle.engine.runtime import Runtime
     from treadle.engine.settings import Limits
-    from treadle.engine.tools.functions import tool
+    from treadle.engine.tools.marks import tool
     from treadle.grammars.errors import BackendError, StoreError, TreadleError, UsageError
     from treadle.grammars.instructions import Program
 
@@ -39,7 +39,7 @@ _HOMES = {
     "Runtime": "engine.runtime",
     "Store": "engine.journal.store",
     "load": "engine.data.files",
-    "tool": "engine.tools.functions",
+    "tool": "engine.tools.marks",
 }
 
 
