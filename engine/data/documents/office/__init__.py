@@ -1,0 +1,1 @@
+"""Word files and slides, which share the Office Open XML format."""

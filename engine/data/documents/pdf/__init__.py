@@ -1,0 +1,1 @@
+"""PDF files, read with PDFium. These modules are imported on first use."""
