@@ -36,6 +36,8 @@ def read(data: bytes, suffix: str, omissions: Omissions, encoding: str | None) -
         text = _text(data, suffix.lower(), omissions, encoding)
     except ImportError:
         raise
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     except UnicodeDecodeError as error:
         raise ValueError(f"it is not {error.encoding} text; name its encoding with --encoding") from None
     except Exception as error:  # document libraries raise errors of every kind for a damaged file

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from selectolax.lexbor import LexborNode
 
 _UNSEEN = "script, style, template, title, desc, datalist, noembed, noframes, rp, annotation, input[type=hidden]"
+_STYLING = "a, b, em, font, i, span, strong, u"
 _PARAGRAPHS = re.compile("p|h[1-6]|blockquote|dl|figure|hr")
 _LINES = re.compile(
     "address|article|aside|caption|center|d[dt]|details|dialog|div|fieldset|figcaption|footer|form|header|legend|main|"
@@ -37,6 +38,9 @@ def read_html(source: str | bytes, omissions: Omissions) -> str:
     if page.css_first("iframe, frame, object, embed"):
         omissions.note("frames and embedded objects were not read")
     reader = _Reader({node.mem_id for node in (*hidden, *page.css(_UNSEEN))}, omissions)
+    for node in page.css(_STYLING):  # old pages leave these open, and so nest them too deeply for recursion
+        if node.mem_id not in reader.unseen:
+            node.unwrap()
     title = page.css_first("head > title")
     text = _settled(reader.content(page.body)) if page.body else ""
     if isinstance(source, bytes) and UNKNOWN in text and UNKNOWN.encode() not in source:

@@ -6,9 +6,7 @@ from itertools import pairwise
 
 from treadle.engine.data.documents.layout import Box, reading_order
 from treadle.engine.data.documents.pdf.characters import Piece
-
-Line = list[Piece]
-_PROSE_CHARS = 20
+from treadle.engine.data.documents.pdf.columns import Line, by_column, is_prose
 
 
 def page_text(pieces: list[Piece], annotations: list[Piece]) -> str:
@@ -18,8 +16,10 @@ def page_text(pieces: list[Piece], annotations: list[Piece]) -> str:
         angles[piece.angle] += len(piece.text)
     texts: list[str] = []
     for angle, _ in angles.most_common() or [(0, 0)]:
-        lines = list(_columns(_lines([piece.upright(angle) for piece in pieces if piece.angle == angle])))
-        ordered = [line for block in reading_order(_blocks(lines)) for line in block]
+        lines = _lines([piece.upright(angle) for piece in pieces if piece.angle == angle])
+        blocks = list(_with_values(_blocks(list(by_column(lines)))))
+        placed = ((Box.around(map(_box, block)), block) for block in blocks)
+        ordered = [line for block in reading_order(placed) for line in block]
         lines = _lines([piece for line in ordered for piece in line])
         texts += _annotated(lines, [] if texts else [note.upright(angle) for note in annotations])
     return "\n".join(texts)
@@ -38,38 +38,7 @@ def _lines(pieces: list[Piece]) -> list[Line]:
     return lines
 
 
-def _is_prose(lines: list[Line]) -> bool:
-    """Whether these are long lines of which many begin within a sentence, unlike the cells of a table."""
-    texts = [piece.text for line in lines for piece in line]
-    long = sum(len(text) >= _PROSE_CHARS for text in texts)
-    continued = sum(text[0].isalpha() and not text[0].isupper() for text in texts)
-    return len(texts) > 1 and long >= 0.7 * len(texts) and continued >= len(texts) / 3
-
-
-def _two_columns(lines: list[Line]) -> tuple[list[Line], list[Line]] | None:
-    """The two sides of the first lines, if those are columns of prose that were drawn across the page."""
-    for piece in lines[0][1:]:
-        gutter = piece.box.left - piece.box.height / 2
-        crossing = (n for n, line in enumerate(lines) if any(p.box.left < gutter < p.box.right for p in line))
-        run = lines[: next(crossing, None)]
-        left = [[piece for piece in line if piece.box.left < gutter] for line in run]
-        right = [[piece for piece in line if piece.box.left >= gutter] for line in run]
-        if _is_prose(left) and _is_prose(right):
-            return left, right
-    return None
-
-
-def _columns(lines: list[Line]) -> Iterator[Line]:
-    while lines:
-        if sides := _two_columns(lines):
-            for side in sides:
-                yield from _columns([line for line in side if line])
-        else:
-            yield lines[0]
-        lines = lines[len(sides[0]) if sides else 1 :]
-
-
-def _blocks(lines: list[Line]) -> list[tuple[Box, list[Line]]]:
+def _blocks(lines: list[Line]) -> list[list[Line]]:
     """Runs of lines that stand close below each other."""
     blocks: list[list[Line]] = []
     for line in lines:
@@ -77,7 +46,28 @@ def _blocks(lines: list[Line]) -> list[tuple[Box, list[Line]]]:
         if not (blocks and last.is_above(box) and box.top - last.bottom < box.height):
             blocks.append([])
         blocks[-1].append(line)
-    return [(Box.around(map(_box, block)), block) for block in blocks]
+    return blocks
+
+
+def _with_values(blocks: list[list[Line]]) -> Iterator[list[Line]]:
+    """Moves what was drawn later into the line to its left, if it is a number or that line ends in a colon."""
+    labels: list[Line] = []
+    for block in blocks:
+        if is_prose(block):
+            yield block
+            continue
+        rest = []
+        for line in block:
+            box, is_number = _box(line), not any(char.isalpha() for piece in line for char in piece.text)
+            beside = (row for row in labels if row[-1].box.is_level_with(box) and row[-1].box.right <= box.left)
+            label = max(beside, key=lambda row: row[-1].box.right, default=None)
+            if label and (is_number or label[-1].text.endswith(":")):
+                label += line
+            else:
+                rest.append(line)
+        labels += rest
+        if rest:
+            yield rest
 
 
 def _annotated(lines: list[Line], annotations: list[Piece]) -> Iterator[str]:
