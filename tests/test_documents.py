@@ -16,6 +16,8 @@ from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.annotations import FreeText, Text
 from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfgen.canvas import Canvas
 
 from treadle.engine.data.documents import archives, read_document
@@ -419,6 +421,18 @@ def test_a_page_without_a_text_layer_is_refused_by_number_or_keeps_its_place(pag
     assert "no text layer on page 2;" in note
 
 
+@pytest.mark.parametrize(
+    ("face", "is_vertical", "marks", "text"),
+    [
+        ("STSong-Light", False, [(70, 700, "租"), (70, 686, "每月支付")], "租\n每月支付"),
+        ("HeiseiMin-W3", True, [(300, 700, "家賃は毎月"), (280, 700, "支払います")], "家賃は毎月\n支払います"),
+    ],
+)
+def test_text_in_a_font_that_the_file_does_not_hold_is_read(face, is_vertical, marks, text):
+    pdfmetrics.registerFont(font := UnicodeCIDFont(face, is_vertical))
+    assert read_document(pdf([lambda canvas: canvas.setFont(font.fontName, 12), *marks]), ".pdf") == (text, [])
+
+
 def test_many_scanned_pages_are_named_as_ranges():
     with pytest.raises(ValueError, match="pages 1-3, 5, 6;"):
         read_document(pdf([scan], [scan], [scan], [(70, 700, "Four")], [scan], [scan]), ".pdf")
@@ -428,7 +442,7 @@ def test_blank_pages_and_text_over_a_picture_are_no_gaps():
     def ocr(canvas):
         canvas.drawString(70, 700, "Recognised", mode=3)
 
-    data = pdf([], [lambda canvas: canvas.rect(20, 20, 560, 760)], [scan, ocr], [scan, *COLUMNS])
+    data = pdf([(70, 700, " ")], [lambda canvas: canvas.rect(20, 20, 560, 760)], [scan, ocr], [scan, *COLUMNS])
     text, notes = read_document(data, ".pdf")
     assert text.split("\f") == ["", "", "Recognised", "\n".join(LEFT + RIGHT)]
     assert notes == ["Pictures were not read (pages 3, 4)."]
@@ -588,6 +602,11 @@ def test_a_mail_without_a_charset_is_utf8_or_as_the_user_says():
     assert read_document(data, ".eml", encoding="latin-1")[0] == "Subject: a\n\nGebühr"
     with pytest.raises(ValueError, match="--encoding"):
         read_document(data, ".eml")
+
+
+def test_addresses_that_are_not_well_formed_are_kept():
+    text = "To: Doe, Jo <j@example.org>; Roe <r@example.org>\n\nHello"
+    assert read_document(text.encode(), ".eml") == (text, [])
 
 
 def test_flowed_lines_are_joined():

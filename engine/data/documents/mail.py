@@ -6,6 +6,7 @@ from base64 import b64decode
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from email import errors, message_from_bytes, policy
+from email.headerregistry import HeaderRegistry
 from email.message import EmailMessage
 from pathlib import PurePath
 from typing import cast
@@ -15,6 +16,8 @@ from treadle.engine.data.documents.markup import paragraphs
 from treadle.engine.data.documents.omissions import UNKNOWN, Omissions
 
 _HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
+_AS_WRITTEN = policy.default.clone(header_factory=HeaderRegistry(use_default_map=False))
+"""Decodes a header without parsing it, which would drop the addresses that are not well formed."""
 _ENCRYPTED = ("multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime")
 _TEXT_SUFFIXES = (".csv", ".ics", ".json", ".jsonl", ".log", ".md", ".tsv", ".txt", ".vcf", ".xml", ".yaml", ".yml")
 _CUT_OFF = (errors.CloseBoundaryNotFoundDefect, errors.InvalidBase64PaddingDefect)
@@ -44,7 +47,12 @@ class MailReader:
         return self._message(message)
 
     def _message(self, message: EmailMessage) -> str:
-        headers = "\n".join(f"{name}: {value}" for name in _HEADERS for value in message.get_all(name, []))
+        headers = "\n".join(
+            f"{name}: {_AS_WRITTEN.header_fetch_parse(name, value)}"
+            for name in _HEADERS
+            for key, value in message.raw_items()
+            if key.lower() == name.lower()
+        )
         if UNKNOWN in headers:
             self.omissions.note(f"characters of a header could not be decoded, and are written as {UNKNOWN}")
         return paragraphs([headers, self._part(message)])

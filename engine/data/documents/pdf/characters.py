@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
@@ -40,6 +41,15 @@ def box_of(left: float, bottom: float, right: float, top: float) -> Box:
     return Box(min(left, right), -max(top, bottom), max(left, right), -min(top, bottom))
 
 
+def _widen_empty_text(page: pdfium.PdfPage) -> None:
+    """PDFium skips text of no width, as text may be if its font is not installed. An outline gives it some."""
+    for item in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]):
+        if box_of(*item.get_bounds()).width < 0.01:
+            raw.FPDFTextObj_SetTextRenderMode(item, raw.FPDF_TEXTRENDERMODE_STROKE)
+            raw.FPDFPageObj_SetStrokeWidth(item, 1)
+            item.transform(pdfium.PdfMatrix())
+
+
 def _characters(page: pdfium.PdfPage, omissions: Omissions) -> Iterator[Piece]:
     """Each has a space before it if it begins a word."""
     paper, space = box_of(*page.get_bbox()), ""
@@ -66,12 +76,14 @@ def _characters(page: pdfium.PdfPage, omissions: Omissions) -> Iterator[Piece]:
 
 def read_pieces(page: pdfium.PdfPage, omissions: Omissions) -> list[Piece]:
     """In the file's order. A piece ends with its line, or at a wide gap."""
+    _widen_empty_text(page)
     runs: list[list[Piece]] = []
     last = line = Box(0, 0, 0, 0)  # the last character, and the last that was not raised
     for char in _characters(page, omissions):
         box = char.upright(char.angle).box
         is_near = box.is_level_with(last) and box.distance(last) < _WIDE_GAP * max(box.height, last.height)
-        if not (runs and is_near and char.angle == runs[-1][0].angle):
+        is_vertical = last.is_above(box) and box.top - last.bottom < box.height and _is_wide(char.text[0])
+        if not (runs and (is_near or is_vertical) and char.angle == runs[-1][0].angle):
             runs.append([])
         if runs[-1] and box.height < 0.85 * line.height and box.bottom < line.bottom - 0.25 * line.height:
             char = char._replace(text=superscript(char.text))
@@ -79,9 +91,16 @@ def read_pieces(page: pdfium.PdfPage, omissions: Omissions) -> list[Piece]:
             line = box
         runs[-1].append(char)
         last = box
-    return [Piece(_joined(run), Box.around(char.box for char in run), run[0].angle) for run in runs]
+    return list(map(_joined, runs))
 
 
-def _joined(run: list[Piece]) -> str:
-    """PDFium gives a character beyond U+FFFF as two surrogates."""
-    return "".join(char.text for char in run).strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+def _is_wide(char: str) -> bool:
+    """Whether it is of a script that may be written from top to bottom."""
+    return unicodedata.east_asian_width(char) in ("W", "F")
+
+
+def _joined(run: list[Piece]) -> Piece:
+    """Vertical writing counts as turned. PDFium gives a character beyond U+FFFF as two surrogates."""
+    text = "".join(char.text for char in run).strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    is_vertical = not run[0].angle and len(run) > 1 and run[0].box.is_above(run[-1].box) and _is_wide(text[-1])
+    return Piece(text, Box.around(char.box for char in run), 90 if is_vertical else run[0].angle)
