@@ -1,12 +1,15 @@
 """The rows of a job, from a file or from Python, read one at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-from treadle.engine.data import files, tables
-from treadle.engine.data.tables import Row
+from treadle.engine.data import files
+from treadle.engine.data.arrow import numbered_rows, to_arrow
+from treadle.engine.data.lines import json_lines, open_text, text_problem
+from treadle.engine.data.options import ReadOptions
+from treadle.engine.data.tables import Row, open_table
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -17,57 +20,46 @@ class Source:
     columns: list[str] | None = None
     """Set for a table, whose rows are data and never requests."""
     delimiter: str = ","
+    notes: list[str] = field(default_factory=list)
+    """What was left out of the file or changed in it."""
 
 
-def from_file(path: Path) -> Source:
-    def opened() -> TextIO:
-        return path.open(encoding="utf-8-sig", errors="surrogateescape")
-
+def from_file(path: Path, options: ReadOptions | None = None) -> Source:
+    """The rows of a file. Its notes are logged. Raises UsageError for what makes the whole file unreadable."""
+    options, suffix = options or ReadOptions(), path.suffix.lower()
     with files.reading(path):
         if not path.is_file():
             raise ValueError("it is not a file" if path.exists() else "there is no such file")
-        match path.suffix.lower():
-            case ".jsonl" | ".ndjson":
-                with opened() as file:
-                    if "\0" in file.read(1000):
-                        raise ValueError("it is binary, or text that is not UTF-8")
-                return Source(lambda: _json_lines(opened))
-            case ".csv" | ".tsv" as suffix:
-                table = tables.delimited(opened, "\t" if suffix == ".tsv" else None)
-                return Source(table.__iter__, table.names, table.delimiter)
-            case ".xlsx":
-                book = files.read_workbook(path)
-                return Source(book.__iter__, book.names)
-            case ".json" if isinstance(listed := files.read_json(path), list):
-                return from_python(listed)
-    raise UsageError(f"cannot read {path}: a batch takes .jsonl, .csv, .tsv, .xlsx, or a list in .json")
+        if suffix in files.JSON_LINES_SUFFIXES:
+            with open_text(path, options.encoding) as file:
+                if "\0" in (start := file.read(1000)):
+                    raise ValueError(text_problem(1, start, options.encoding))
+            return Source(lambda: (_row(*line) for line in json_lines(path, options.encoding)))
+        if suffix in files.TABLE_SUFFIXES:
+            table = open_table(path, options)
+            return Source(table.__iter__, table.names, table.delimiter, files.announce(path.name, table.notes))
+        if suffix == ".json" and isinstance(listed := files.read_json(path, options.encoding), list):
+            return from_python(listed)
+    kinds = ", ".join(sorted(files.TABLE_SUFFIXES))
+    raise UsageError(f"cannot read {path}: a batch takes .jsonl, {kinds}, or a list in .json")
 
 
-def _json_lines(opened: Callable[[], TextIO]) -> Iterator[Row]:
-    with opened() as file:
-        for number, line in enumerate(file, 1):
-            if problem := tables.text_problem(number, line):
-                yield Row(number, {}, {}, problem)
-            elif line.strip():
-                try:
-                    yield _row(number, jsontext.plain(jsontext.parse(line)))
-                except ValueError as error:
-                    yield Row(number, {}, {}, f"line {number} is not JSON: {getattr(error, 'msg', one_line(error))}")
+def from_python(values: Iterable[Any]) -> Source:
+    """The rows of a data frame or an Arrow table, or the objects and texts of any other iterable."""
+    if (table := to_arrow(values)) is not None:
+        return Source(lambda: numbered_rows([table]), table.column_names)
+    if isinstance(values, Mapping):
+        raise UsageError("a batch takes rows, not one dict; put it in a list, or make a data frame of its columns")
+    return Source(lambda: (_row(*item) for item in enumerate(values, 1)), notes=files.notes_of(values))
 
 
-def _row(number: int, value: Any) -> Row:
-    value = {"text": value} if isinstance(value, str) else value
+def _row(number: int, value: Any, problem: str | None = None) -> Row:
+    if problem:
+        return Row(number, {}, {}, problem)
+    try:
+        value = jsontext.plain({"text": value} if isinstance(value, str) else value)
+    except ValueError as error:
+        return Row(number, {}, {}, f"line {number} is not JSON data: {one_line(error)}")
     if not isinstance(value, dict):
         return Row(number, {}, {}, f"line {number} is neither an object nor a text")
     return Row(number, value, value)
-
-
-def from_python(values: Iterable[Mapping[str, Any] | str]) -> Source:
-    def rows() -> Iterator[Row]:
-        for number, value in enumerate(values, 1):
-            try:
-                yield _row(number, jsontext.plain(value))
-            except ValueError as error:
-                yield Row(number, {}, {}, f"line {number} is not JSON data: {one_line(error)}")
-
-    return Source(rows)

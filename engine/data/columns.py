@@ -1,89 +1,206 @@
-"""Decides, a cell at a time, whether a whole column holds numbers, and in which style they are written."""
+"""Decides whether a whole column holds numbers, and converts its cells. It sees them a block at a time."""
 
-import math
 import re
-from typing import Any
+from collections import Counter
+from typing import NamedTuple
 
-_SIGN = r"[-+]?"
-_WHOLE = r"(?:0|[1-9]\d{0,14})"
-# For each decimal mark, the numbers that can be written with it. Longer digit strings and leading zeros are ids.
-_STYLES = {
-    ".": re.compile(
-        rf"{_SIGN}(?:(?:{_WHOLE}|[1-9]\d{{0,2}}(?:[, ']\d{{3}})+)(?:\.\d+)?|\.\d+)(?:[eE][-+]\d\d?)?", re.A
-    ),
-    ",": re.compile(rf"{_SIGN}(?:{_WHOLE}|[1-9]\d{{0,2}}(?:[. ']\d{{3}})+)(?:,\d+)?(?:[eE][-+]\d\d?)?", re.A),
-}
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
-_TYPOGRAPHY |= {0xFEE0 + n: chr(n) for n in b"0123456789.,-"}  # full-width forms
-_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "#div/0!", "#ref!", "#value!", "#name?", "#num!"}
-_CURRENCY = re.compile(r"^([-+]?)[$€£¥₹₩] ?| ?[$€£¥₹₩]$")
-_UNIT = re.compile(r"\D{1,12}")
-_TELEPHONE = re.compile(r"\+\d{7,}")
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from treadle.engine.data import numerals
+from treadle.engine.data.blocks import Cells
+from treadle.engine.data.lines import Tally, listed
+from treadle.engine.data.numerals import is_marker, numeral
 
-def _written(cell: str) -> str | None:
-    """The cell in plain characters, unless it stands for no number."""
-    text = cell.translate(_TYPOGRAPHY)
-    return None if text.lower() in _NO_NUMBER else _CURRENCY.sub(r"\1", text, count=1) or text
+_GLANCE = 50
+_MOST_LABELS = 500
+_NAMES_LABELS = re.compile(
+    r"(^|[\W_])(id|code|sku|ip|phone|tel|zip|version|ver|release|section|clause|chapter|icd\d*)\W*$|版本|编号",
+    re.IGNORECASE,
+)
+_NAMES_AMOUNTS = re.compile(r"price|amount|cost|total|weight|preis|betrag|价|金额", re.IGNORECASE)
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not _written(cell))
+class Example(NamedTuple):
+    line: int
+    text: str
 
-
-def _number(text: str, mark: str) -> int | float:
-    digits = re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
-    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+    def __str__(self) -> str:
+        return f"{self.text!r} on line {self.line}"
 
 
 class Column:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, decimal: str | None = None) -> None:
         self.name = name
         self.is_filled = False
-        self._has_numbers = False
-        self._sums = dict.fromkeys(_STYLES, 0.0)
-        """For each decimal mark that fits every cell so far, their sum."""
-        self._currencies: set[str] = set()
-        self._marked: tuple[int, str] | None = None
+        self.is_text = False
+        """Once this is set, no further cell is looked at."""
+        self.mark = decimal or "."
+        self._decimal = decimal
+        self._numbers: dict[str, Example] = {}
+        """The first cell of each shape that is a number."""
+        self._markers: set[str] = set()
+        self._marker_lines = Tally()
+        self._word: Example | None = None
+        self._inexact: Example | None = None
+        self._counts: Counter[object] = Counter()
+        """How many cells are written as a "number" or a "word", and how many are stored as each Python type."""
+        self._spellings: set[str] = set()
+        """Its distinct cells, until there are too many for labels."""
 
-    def see(self, line: int, cell: Any) -> None:
-        self.is_filled |= cell is not None
-        if not self._sums or is_blank(cell):
+    def see(self, cells: Cells) -> None:
+        self.is_filled |= cells.text.null_count < len(cells.text)
+        if self.is_text:
             return
-        self._has_numbers = True
-        self._sums = {
-            mark: total + number for mark, total in self._sums.items() if (number := _as(cell, mark)) is not None
-        }
-        if isinstance(cell, str) and (sign := _CURRENCY.search(cell)):
-            self._currencies.add(sign[0].strip("-+ "))
-            self._sums = self._sums if len(self._currencies) == 1 else {}
-        if not self._marked and isinstance(cell, str) and re.search("[.,]", cell.translate(_TYPOGRAPHY)):
-            self._marked = (line, cell)
+        self._counts.update(type(value) for value in cells.typed or () if value is not None)
+        text = _untyped(cells)
+        # A glance at the first cells spares a column of words all further work.
+        for part in (slice(_GLANCE), slice(_GLANCE, None)):
+            if not self.is_text and len(text[part]):
+                self._see(Cells(cells.lines[part], text[part]))
+            numbers = self._counts["number"] + self._counts[int] + self._counts[float]
+            self.is_text |= self._counts["word"] > max(numbers, _GLANCE // 2)
+
+    def _see(self, cells: Cells) -> None:
+        shapes, markers, long = numerals.shapes_of(cells.text), set(), []
+
+        def first(shape: str) -> Example:
+            position = pc.index(shapes, shape).as_py()
+            return Example(int(cells.lines[position]), cells.text[position].as_py())
+
+        distinct, counts = (part.to_pylist() for part in pc.value_counts(shapes).flatten())
+        for shape, count in zip(distinct, counts, strict=True):
+            if shape is None:
+                continue
+            if is_marker(shape):
+                markers.add(shape)
+            elif numeral(shape).marks:
+                self._counts["number"] += count
+                self._numbers[shape] = self._numbers.get(shape) or first(shape)
+                long += [shape] * numeral(shape).may_not_fit_a_float
+            else:
+                self._counts["word"] += count
+                self._word = self._word or first(shape)
+        if markers:
+            self._markers |= markers
+            self._marker_lines.add(cells.lines[pc.indices_nonzero(_among(shapes, markers)).to_numpy()].tolist())
+        if long and self.marks and not (self._word or self._inexact):
+            chosen = pc.if_else(_among(shapes, set(long)), cells.text, None)
+            if (position := numerals.first_inexact(numerals.plain(chosen, long, self.marks[0]))) is not None:
+                self._inexact = Example(int(cells.lines[position]), cells.text[position].as_py())
+        if len(self._spellings) <= _MOST_LABELS and not self._word and any("." in shape for shape in self._numbers):
+            self._spellings.update(pc.unique(cells.text).drop_null()[: _MOST_LABELS + 1].to_pylist())
+
+    @property
+    def marks(self) -> str:
+        """The decimal marks with which all its numbers can be read."""
+        return "".join(m for m in self._decimal or ".," if all(m in numeral(shape).marks for shape in self._numbers))
+
+    @property
+    def ambiguous(self) -> Example | None:
+        """A cell such as 1.250, if nothing in the column tells whether its mark is the decimal one."""
+        found = (example for shape, example in self._numbers.items() if numeral(shape).is_ambiguous)
+        return min(found, default=None) if len(self.marks) == 2 else None
+
+    @property
+    def shapes(self) -> list[numerals.Numeral]:
+        return [numeral(shape) for shape in self._numbers]
+
+    @property
+    def type(self) -> pa.DataType:
+        stored = {kind for kind in (int, float, bool) if self._counts[kind]}
+        if self.is_text or self._word or not (self._numbers or stored):
+            return pa.string()
+        if bool in stored:
+            return pa.string() if self._numbers or self._markers or len(stored) > 1 else pa.bool_()
+        if self._why_text():
+            return pa.string()
+        is_whole = float not in stored and not any(re.search(f"[{self.mark}eE]", n.digits) for n in self.shapes)
+        return pa.int64() if is_whole else pa.float64()
 
     @property
     def is_numeric(self) -> bool:
-        return bool(self._sums and self._has_numbers)
+        return self.type in (pa.int64(), pa.float64())
 
-    def could_be_in(self, cell: Any) -> bool:
-        """Whether `cell` is no number itself, but could be the unit of those seen so far."""
-        return self.is_numeric and isinstance(cell, str) and bool(_UNIT.fullmatch(_written(cell) or ""))
+    def _why_text(self) -> str | None:
+        """Why cells that are each a number are not read as a column of numbers."""
+        shapes = self.shapes
+        if not self.marks:
+            misfits = (
+                min(e for s, e in self._numbers.items() if m not in numeral(s).marks) for m in self._decimal or ".,"
+            )
+            return f"no decimal mark fits {' and '.join(map(str, misfits))}"
+        if len(currencies := {shape.currency for shape in shapes} - {None}) > 1:
+            return "it holds several currencies"
+        if self._inexact:
+            return f"{self._inexact} has more digits than a number holds"
+        if currencies or not shapes:
+            return None
+        if _NAMES_LABELS.search(self.name) and not all(re.fullmatch(r"-?\d+([.,]0)?", s.digits) for s in shapes):
+            return "its name says that it holds labels"
+        if all(s.is_accounting and s.digits[1:].isdigit() for s in shapes) or all(
+            s.digits.count(".") == 3 for s in shapes
+        ):
+            return f"cells such as {min(self._numbers.values())} are labels"
+        padded = self._padded()
+        if twin := next((text for text in padded if text.rstrip("0") in self._spellings), None):
+            return f"{twin} and {twin.rstrip('0')} would become one number, which --decimal . allows"
+        return None
 
-    def adds_up_to(self, cell: Any) -> bool:
-        numbers = ((_as(cell, mark), total) for mark, total in self._sums.items()) if cell is not None else ()
-        return any(number and math.isclose(number, total) for number, total in numbers)
+    def _padded(self) -> list[str]:
+        """Cells such as 1.10 beside ones with fewer decimals, in a column that could hold versions."""
+        if self._decimal or len(self._spellings) > _MOST_LABELS or _NAMES_AMOUNTS.search(self.name):
+            return []
+        if not all(re.fullmatch(r"\d+(\.\d+)?", shape) for shape in self._numbers) or self.mark != ".":
+            return []
+        fewest = min((len(shape.partition(".")[2]) for shape in self._numbers if "." in shape), default=0)
+        return sorted(text for text in self._spellings if re.fullmatch(rf"\d+\.[1-9]\d{{{fewest - 1},}}0", text))
 
-    def check(self) -> None:
-        """For a file whose decimal mark is not known. Raises ValueError if both would do, with different results."""
-        if len(self._sums) > 1 and self._marked:
-            where, cell = f"line {self._marked[0]}, column {self.name!r}", self._marked[1]
-            raise ValueError(f"{where}: {cell} could be a decimal or thousands; save without thousands separators")
+    @property
+    def notes(self) -> list[str]:
+        subject, numbers = f"the column {self.name!r}", sum(self._counts[kind] for kind in ("number", int, float))
+        if self.is_text or not numbers:
+            return []
+        if self._word:
+            is_stray = numbers >= 2 * self._counts["word"] and not self._word.text.isdigit()
+            return [f"{subject} is text, because {self._word} is no number"] * is_stray
+        if not self.is_numeric:
+            return [f"{subject} is text, because {self._why_text() or 'not all of it is numbers'}"]
+        notes = [f"{subject} is read as numbers, so {text} is {float(text)}" for text in self._padded()[:1]]
+        if self._markers:
+            markers = listed("marker", sorted(map(repr, self._markers)))
+            notes.append(f"{subject} has null for the {markers} on {self._marker_lines}")
+        if currency := next(filter(None, (shape.currency for shape in self.shapes)), None):
+            notes.append(f"{subject} is read as numbers, without its {currency}")
+        if negative := [example for shape, example in self._numbers.items() if numeral(shape).is_accounting]:
+            notes.append(f"{subject} has negative numbers for cells such as {min(negative)}")
+        return notes
 
-    def value(self, cell: Any) -> Any:
-        return _as(cell, next(iter(self._sums))) if self.is_numeric and isinstance(cell, str) else cell
+    def values(self, cells: Cells, kind: pa.DataType) -> pa.Array:
+        """Cells that it has seen, converted to `kind`, which is its type."""
+        if kind == pa.string():
+            return cells.text
+        text = _untyped(cells)
+        if self._markers:
+            text = pc.if_else(_among(text, self._markers), None, text)
+        values = numerals.plain(text, self._numbers, self.mark).cast(kind)
+        return pc.coalesce(values, pa.array(cells.typed, kind)) if cells.typed else values
+
+    def numbers(self, cells: Cells) -> pa.DoubleArray:
+        """Any cells as numbers with this column's decimal mark, and null for those that are none."""
+        shapes = numerals.shapes_of(text := _untyped(cells))
+        fitting = {shape for shape in pc.unique(shapes).drop_null().to_pylist() if self.mark in numeral(shape).marks}
+        values = numerals.plain(pc.if_else(_among(shapes, fitting), text, None), fitting, self.mark).cast(pa.float64())
+        stored = [None if value is None else float(value) for value in cells.typed or ()]
+        return pc.coalesce(values, pa.array(stored, pa.float64())) if stored else values
 
 
-def _as(cell: Any, mark: str) -> int | float | None:
-    if isinstance(cell, int | float):
-        return cell
-    text = _written(cell)
-    return _number(text, mark) if text and _STYLES[mark].fullmatch(text) and not _TELEPHONE.fullmatch(text) else None
+def _untyped(cells: Cells) -> pa.StringArray:
+    """The cells that are stored as text."""
+    return (
+        pc.if_else(pa.array([value is None for value in cells.typed]), cells.text, None) if cells.typed else cells.text
+    )
+
+
+def _among(text: pa.StringArray, choices: set[str]) -> pa.BooleanArray:
+    return pc.is_in(text, pa.array(list(choices), pa.string()))

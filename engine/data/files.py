@@ -1,116 +1,58 @@
-"""Reads a file or a folder as the JSON value that a run sees."""
+"""Reads a file or a folder as the JSON value that a run sees, with notes on what was left out or changed."""
 
-import io
 import logging
 import os
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from treadle.engine.data import tables
-from treadle.engine.data.workbooks import Workbook
+from treadle.engine.data import documents, tables
+from treadle.engine.data.arrow import to_rows, with_dates
+from treadle.engine.data.lines import json_lines, open_text, text_problem
+from treadle.engine.data.options import ReadOptions
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 MAX_FILE_BYTES = 500_000_000
+MAX_TABLE_BYTES = 5_000_000_000
+TABLE_SUFFIXES = tables.SUFFIXES
+JSON_LINES_SUFFIXES = frozenset({".jsonl", ".ndjson"})
+_PACKED_TABLES = tables.TYPED_SUFFIXES | {".xlsx"}
 _BINARY = (
     ".7z .avi .bin .bmp .db .doc .dll .epub .exe .gif .gz .heic .ico .jpeg .jpg .mov .mp3 .mp4 .npy .odp .ods .odt "
-    ".parquet .pkl .png .ppt .pptx .pyc .rar .rtf .safetensors .so .sqlite .tar .tif .tiff .wav .webp .xls .xz .zip"
+    ".pkl .png .ppt .pptx .pyc .rar .rtf .safetensors .so .sqlite .tar .tif .tiff .wav .webp .xls .xz .zip"
 )
+_DEFAULTS = ReadOptions()
 
 
-def _text(data: bytes) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
-    if "\0" in text:
-        raise ValueError("it is binary, or text that is not UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+class _NotedList(list[Any]):
+    notes: list[str]
 
 
-def _json(data: bytes) -> Any:
-    return jsontext.parse(_text(data))
+class _NotedText(str):
+    notes: list[str]
 
 
-def _json_lines(data: bytes) -> list[Any]:
-    rows = []
-    for number, line in enumerate(_text(data).split("\n"), 1):
-        try:
-            if line.strip():
-                rows.append(jsontext.parse(line))
-        except ValueError as error:
-            raise ValueError(f"line {number} is not JSON: {getattr(error, 'msg', error)}") from None
-    return rows
+def notes_of(value: object) -> list[str]:
+    """What was left out or changed when `load` read this value, as sentences that start with the file's name."""
+    return list(value.notes) if isinstance(value, _NotedList | _NotedText) else []
 
 
-def _delimited(data: bytes, delimiter: str | None = None) -> list[dict[str, Any]]:
-    return tables.whole(tables.delimited(partial(io.StringIO, _text(data)), delimiter))
-
-
-def _unpacked(data: bytes) -> io.BytesIO:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > 2 * MAX_FILE_BYTES:
-            raise ValueError(f"it unpacks to more than {2 * MAX_FILE_BYTES:,} bytes")
-    return io.BytesIO(data)
-
-
-def _pdf(data: bytes) -> str:
-    """Pages are parted by form feeds, so that a source can name its page."""
-    from pypdf import PdfReader
-
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
-    pages = [page.extract_text() for page in PdfReader(io.BytesIO(data)).pages]
-    if not any(page.strip() for page in pages):
-        raise ValueError("it holds no text; if it is a scan, run OCR on it first")
-    return "\f".join(pages)
-
-
-def _docx(data: bytes) -> str:
-    import docx
-    from docx.oxml.ns import qn
-
-    def paragraphs(node: Any) -> Iterator[str]:
-        """In reading order, through tables, content controls and tracked insertions."""
-        for child in node:
-            if child.tag == qn("w:p"):
-                yield "".join(run.text for run in child.xpath(".//w:r[not(ancestor::w:moveFrom)]"))
-            elif child.tag == qn("w:tbl"):
-                rows = (row.findall(qn("w:tc")) for row in child.findall(qn("w:tr")))
-                yield "\n".join(" | ".join(" ".join(paragraphs(cell)) for cell in cells) for cells in rows)
-            else:
-                yield from paragraphs(child)
-
-    return "\n\n".join(filter(str.strip, paragraphs(docx.Document(_unpacked(data)).element.body)))
-
-
-_READERS: dict[str, Callable[[bytes], Any]] = {
-    ".json": _json,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".csv": lambda data: _delimited(data),
-    ".tsv": lambda data: _delimited(data, "\t"),
-    ".xlsx": lambda data: tables.whole(Workbook(_unpacked(data))),
-    ".pdf": _pdf,
-    ".docx": _docx,
-}
+def announce(name: str, notes: Iterable[str]) -> list[str]:
+    """Makes a reader's notes into sentences about the file of that name, and logs them."""
+    sentences = [f"{name}: {note.removesuffix('.')}." for note in notes]
+    for sentence in sentences:
+        logging.getLogger("treadle").warning("%s", sentence)
+    return sentences
 
 
 def is_binary(path: Path) -> bool:
-    return path.suffix.lower() in _BINARY.split()
-
-
-def _read(path: Path, reader: Callable[[bytes], Any]) -> Any:
-    if is_binary(path):
-        raise UsageError(f"cannot read {path}: use a text file, or one of {', '.join(_READERS)}")
-    with reading(path):
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        return reader(path.read_bytes())
+    """Whether its name says that it is of a kind that cannot be read."""
+    return path.suffix.lower() in _BINARY.split() and path.suffix.lower() not in documents.SUFFIXES
 
 
 @contextmanager
@@ -122,29 +64,74 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except ImportError:
         raise UsageError(f"cannot read {path}: install Treadle with its `documents` extra") from None
-    except Exception as error:  # document libraries raise errors of every kind for a damaged file
+    except Exception as error:  # file libraries raise errors of every kind for a damaged file
         cause = error.strerror if isinstance(error, OSError) and error.strerror else one_line(error)
-        damaged = "" if type(error) is ValueError or path.suffix.lower() not in (".pdf", ".docx", ".xlsx") else _DAMAGED
-        raise UsageError(f"cannot read {path}: {damaged if path.exists() else ''}{cause}") from None
+        is_packed = path.suffix.lower() in _PACKED_TABLES | documents.SUFFIXES
+        is_damaged = is_packed and type(error) is not ValueError and path.exists()
+        raise UsageError(f"cannot read {path}: {'it is damaged or locked: ' * is_damaged}{cause}") from None
 
 
-_DAMAGED = "it is damaged or locked: "
+@contextmanager
+def _reading_whole(path: Path, limit: int = MAX_FILE_BYTES) -> Iterator[None]:
+    with reading(path):
+        if is_binary(path):
+            known = sorted({".json", *JSON_LINES_SUFFIXES, *TABLE_SUFFIXES, *documents.SUFFIXES})
+            raise ValueError(f"use a text file, or one of {', '.join(known)}")
+        if path.stat().st_size > limit:
+            raise ValueError(f"it is larger than {limit:,} bytes")
+        yield
 
 
-def read_json(path: Path) -> Any:
-    return _read(path, _json)
+def _text(path: Path, encoding: str | None) -> str:
+    with open_text(path, encoding) as file:
+        text = file.read()
+    if problem := text_problem(1, text, encoding):
+        raise ValueError(problem)
+    return text
 
 
-def read_workbook(path: Path) -> Workbook:
-    book: Workbook = _read(path, lambda data: Workbook(_unpacked(data)))
-    return book
+def read_json(path: Path, encoding: str | None = None) -> Any:
+    with _reading_whole(path):
+        return jsontext.parse(_text(path, encoding))
+
+
+def _read_json_lines(path: Path, encoding: str | None) -> list[Any]:
+    values = []
+    with _reading_whole(path):
+        for _, value, problem in json_lines(path, encoding):
+            if problem:
+                raise ValueError(problem)
+            values.append(value)
+    return values
+
+
+def _read_table(path: Path, options: ReadOptions) -> tuple["pa.Table", list[str]]:
+    with _reading_whole(path, MAX_TABLE_BYTES):
+        table = tables.open_table(path, options, in_memory=True)
+        return table.arrow(), table.notes
+
+
+def read_noted_text(path: Path, options: ReadOptions = _DEFAULTS) -> tuple[str, list[str]]:
+    """Any readable file as a text, and its reader's notes. A table that is no text file has a row on each line."""
+    with _reading_whole(path):
+        if (suffix := path.suffix.lower()) in documents.SUFFIXES:
+            return documents.read_document(path.read_bytes(), suffix, options.allow_gaps, options.encoding)
+        if suffix == ".xlsx":
+            from treadle.engine.data.workbooks import workbook_rows
+
+            rows, notes = workbook_rows(path, options)
+        elif suffix in tables.TYPED_SUFFIXES:
+            rows, notes = to_rows(_read_table(path, options)[0]), []
+        else:
+            return _text(path, options.encoding), []
+        return "\n".join(map(jsontext.dump, rows)), notes
 
 
 def read_text(path: Path) -> str:
-    """Any readable file as a text, a spreadsheet as a row on each line."""
-    suffix = path.suffix.lower()
-    value = _read(path, _READERS[suffix] if suffix in (".pdf", ".docx", ".xlsx") else _text)
-    return value if isinstance(value, str) else "\n".join(map(jsontext.dump, value))
+    """Any readable file as a text. Its notes are logged."""
+    text, notes = read_noted_text(path)
+    announce(path.name, notes)
+    return text
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -160,9 +147,47 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file() and path.resolve().is_relative_to(root))
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The value of a file or a folder, as `--input` gives it to a run. Raises UsageError."""
-    path = Path(path).expanduser()
+def _options(given: dict[str, Any]) -> ReadOptions:
+    try:
+        return ReadOptions.model_validate(given)
+    except ValueError as error:
+        raise UsageError(one_line(error)) from None
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Any:
+    """The value of a file or a folder, as `--input` gives it to a run. The options are those of `ReadOptions`.
+
+    What was left out or changed is logged, and `notes_of` gives it for the value. Raises UsageError.
+    """
+    value, notes = _load(Path(path).expanduser(), _options(options))
+    if not notes:
+        return value
+    noted = _NotedText(value) if isinstance(value, str) else _NotedList(value)
+    noted.notes = notes
+    return noted
+
+
+def _load(path: Path, options: ReadOptions) -> tuple[Any, list[str]]:
+    suffix = path.suffix.lower()
     if path.is_dir():
-        return [{"name": file.relative_to(path).as_posix(), "text": read_text(file)} for file in files_in(path)]
-    return _read(path, _READERS.get(path.suffix.lower(), _text))
+        texts = {file.relative_to(path).as_posix(): read_noted_text(file, options) for file in files_in(path)}
+        sentences = [sentence for name, (_, notes) in texts.items() for sentence in announce(name, notes)]
+        return [{"name": name, "text": text} for name, (text, _) in texts.items()], sentences
+    if suffix == ".json":
+        return read_json(path, options.encoding), []
+    if suffix in JSON_LINES_SUFFIXES:
+        return _read_json_lines(path, options.encoding), []
+    if suffix in TABLE_SUFFIXES:
+        table, notes = _read_table(path, options)
+        return to_rows(table), announce(path.name, notes)
+    text, notes = read_noted_text(path, options)
+    return text, announce(path.name, notes)
+
+
+def load_arrow(path: str | os.PathLike[str], **options: Any) -> tuple["pa.Table", list[str]]:
+    """A table file as an Arrow table with dates typed as such, and the notes that `load` gives. Raises UsageError."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in TABLE_SUFFIXES:
+        raise UsageError(f"cannot read {path} as a table: use one of {', '.join(sorted(TABLE_SUFFIXES))}")
+    table, notes = _read_table(path, _options(options))
+    return table if path.suffix.lower() in tables.TYPED_SUFFIXES else with_dates(table), announce(path.name, notes)
