@@ -13,13 +13,15 @@ from treadle.grammars.template import Hole
 HELPERS = ("ceil", "findall", "flatten", "floor", "mean", "median", "most_common", "sqrt", "tally", "unique")
 FUNCTIONS = (
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "float", "int", "len", "list", "max", "min"),
-    *("range", "reversed", "round", "set", "sorted", "str", "sum", "zip", *HELPERS),
+    *("next", "range", "reversed", "round", "set", "sorted", "str", "sum", "zip", *HELPERS),
 )
 METHODS = (
     *("count", "endswith", "find", "get", "index", "isdigit", "items", "join", "keys", "lower", "replace"),
     *("split", "splitlines", "startswith", "strip", "title", "upper", "values"),
 )
-AVAILABLE = frozenset((*FUNCTIONS, "chr", "filter", "format", "isinstance", "map", "ord", "pow", "repr", "tuple"))
+AVAILABLE = frozenset(
+    (*FUNCTIONS, "chr", "filter", "format", "isinstance", "iter", "map", "ord", "pow", "repr", "tuple")
+)
 _INTERACTIVE = {"copyright", "credits", "display", "exit", "get_ipython", "help", "license", "quit"}
 _RESERVED = frozenset((*keyword.kwlist, *dir(builtins), *HELPERS)) - _INTERACTIVE
 
@@ -33,6 +35,7 @@ def check_name(name: str) -> str:
     return name
 
 
+_KEYS = r"len|abs|int|float|str(\.(isdigit|lower|strip|upper))?"
 _TERMINALS = rf"""
 FUNCTION: /({"|".join(FUNCTIONS)})\(/
 METHOD: /\.({"|".join(METHODS)})\(/
@@ -46,7 +49,8 @@ e{n}: t{n} (" if " t{n} " else " e{n})?
 t{n}: c{n} ((" and " | " or ") c{n})*
 c{n}: "not "? u{n} (OPERATOR u{n} | " is None" | " is not None")*
 u{n}: "-"? (CONSTANT | a{n} (METHOD l{n}? ")" | "[" (e{n} | e{n}? ":" e{n}? (":" e{n})?) "]")*)
-a{n}: {names} QUOTED | FUNCTION ((l{n} k{n} | g{n}))? ")" | "(" l{n} ")" | "[" (l{n} | g{n})? "]" | "{{" d{n}? "}}"
+a{n}: {names} QUOTED | FUNCTION ((l{n} k{n} | g{n}))? ")" | "(" (l{n} | g{n}) ")" | "[" (l{n} | g{n})? "]"
+    | "{{" d{n}? "}}" | ("map(" | "filter(") KEY ", " e{n} ")"
 l{n}: e{n} (", " e{n})*
 k{n}: (", " "key=" (KEY | "lambda {new}: " e{inner}))? (", " "reverse=True")?
 d{n}: e{n} ": " e{n} (", " e{n} ": " e{n})* | e{inner} ": " e{inner} f{n} | e2 ": " e2 p{n}
@@ -72,37 +76,38 @@ def expression_hole(variables: tuple[str, ...]) -> Hole:
         rules.append(_SCOPE.format(n=n, names=first, new="y" if n else "x", inner=min(n + 1, 2)))
     if variables:
         rules.append(f"VARIABLE: {' | '.join(map(quote, variables))}")
-    rules.append('KEY: "len" | "abs"' + (' | VARIABLE (".get" | ".count")' if variables else ""))
+    rules.append(f"KEY: /{_KEYS}/" + (' | VARIABLE (".get" | ".count")' if variables else ""))
     return Hole("expression", r'" " e0 "\""', cap=160, rules="\n".join(rules), may_repeat=False)
 
 
-def _free(node: ast.AST, bound: frozenset[str]) -> Iterator[str]:
+def free_uses(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[ast.Name]:
+    """Each use of a name that no lambda or comprehension around it has bound."""
     if isinstance(node, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom):
         raise ValueError("an expression cannot assign, await or yield")
     if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
         raise ValueError(f"the attribute {node.attr} is not available in the sandbox")
     children: list[ast.AST] = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Name) and node.id not in bound:
-        yield node.id
+        yield node
     elif isinstance(node, ast.Lambda):
-        yield from _free(node.args, bound)
+        yield from free_uses(node.args, bound)
         bound |= {argument.arg for argument in ast.walk(node.args) if isinstance(argument, ast.arg)}
         children = [node.body]
     elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
         children = [child for child in children if not isinstance(child, ast.comprehension)]
         for clause in node.generators:
-            yield from _free(clause.iter, bound)
+            yield from free_uses(clause.iter, bound)
             bound |= {target.id for target in ast.walk(clause.target) if isinstance(target, ast.Name)}
             children += clause.ifs
     for child in children:
-        yield from _free(child, bound)
+        yield from free_uses(child, bound)
 
 
 @lru_cache(maxsize=4096)
 def free_names(expr: str) -> tuple[str, ...]:
     """The variables and functions that `expr` takes from outside. Raises ValueError unless it is one expression."""
     try:
-        return tuple(dict.fromkeys(_free(ast.parse(expr, mode="eval"), frozenset())))
+        return tuple(dict.fromkeys(use.id for use in free_uses(ast.parse(expr, mode="eval"))))
     except SyntaxError as error:
         raise ValueError(f"{expr[:80]!r} is not a Python expression: {error.msg}") from None
     except (RecursionError, MemoryError):

@@ -56,6 +56,8 @@ EXPRESSIONS = {
         "max(rows, key=rows.count)",
         "', '.join(rows).upper().split('\\n')",
         "'yes' if price > 3 else 'no'",
+        "sorted(rows, key=str.lower) + list(map(rows.get, filter(str.isdigit, rows)))",
+        "next((x for x in rows if x), None)",
         "most_common(rows)",
         "价格 + length + len(rows)",
         "'猫 🧵'",
