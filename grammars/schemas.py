@@ -1,15 +1,13 @@
 """Turns a JSON Schema into a template: fixed keys and small holes where it can, one large hole where it can't."""
 
-import re
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
-from llguidance import LLMatcher
-
+from treadle.grammars.guidance import json_rule
 from treadle.grammars.jsontext import dump, kind_of, size
-from treadle.grammars.template import CONTROL_LIKE, Hole, Template, choice, literal, seq
-
-Schema: TypeAlias = dict[str, Any]
+from treadle.grammars.subschemas import Schema as Schema
+from treadle.grammars.subschemas import referred
+from treadle.grammars.template import Hole, Template, choice, literal, seq
 
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf'\\["\\\/bfnrt]|\\u([0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}})'
@@ -38,9 +36,7 @@ _NUMBERS = Hole("value", '" [" (ANY_NUMBER (", " ANY_NUMBER)*)? "]"', _JSON_CAP,
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$comment", "$defs", "definitions"}
 _OPENS = {"string": b'"', "integer": _DIGITS, "number": _DIGITS, "boolean": b"tf", "null": b"n"}
 _OPENS |= {"array": b"[", "object": b"{"}
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_MAX_DEPTH, _MAX_PROPERTIES, _MAX_COUNT = 4, 48, 256
-_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[1-9]")
+_MAX_DEPTH, _MAX_PROPERTIES = 4, 48
 _MAX_HOLES, _MAX_SPLIT_BYTES = 256, 20_000
 
 
@@ -49,10 +45,8 @@ def resolve(schema: Any, root: Schema) -> Schema:
     if not isinstance(schema, dict):
         return {} if schema else {"not": {}}
     core = {key: value for key, value in schema.items() if key not in _NOTES}
-    match str(core.get("$ref")).split("/"):
-        case ["#", "$defs" | "definitions" as group, name] if len(core) == 1:
-            if isinstance(target := root.get(group, {}).get(name), dict):
-                return {key: value for key, value in target.items() if key not in _NOTES}
+    if len(core) == 1 and isinstance(target := referred(core, root), dict):
+        return {key: value for key, value in target.items() if key not in _NOTES}
     return core
 
 
@@ -75,62 +69,10 @@ def definitions_for(schema: Any, root: Schema) -> Schema:
     return {key: root[key] for key in groups if key in root}
 
 
-def _rewritten(schema: Any, change: Callable[[Schema], Schema]) -> Any:
-    """With `change` applied to each object in it, from the outside in. Constants and labels are data, and stay."""
-    if isinstance(schema, dict):
-        changed = change(schema).items()
-        return {key: value if key in ("const", "enum") else _rewritten(value, change) for key, value in changed}
-    return [_rewritten(part, change) for part in schema] if isinstance(schema, list) else schema
-
-
-def pruned(schema: Any, unwanted: Callable[[str, Any], bool]) -> Any:
-    return _rewritten(schema, lambda node: {key: value for key, value in node.items() if not unwanted(key, value)})
-
-
-def _is_large_bound(key: str, value: Any) -> bool:
-    """llguidance writes out a rule for each count up to such a bound."""
-    counts = key in ("minItems", "maxItems", "minProperties", "maxProperties")
-    return counts and isinstance(value, int | float) and value > _MAX_COUNT
-
-
-def _unforced(node: Schema) -> Schema:
-    """llguidance would write a label that spells a control token as that token, unless it has a second way to go on."""
-    labels = [node["const"]] if "const" in node else node.get("enum")
-    if not (isinstance(labels, list) and set(map(type, labels)) == {str} and any(map(CONTROL_LIKE.search, labels))):
-        return node
-    ways = ("".join(f"[\\x{{{ord(c):x}}}{chr(0) * (c in '<[')}]" for c in label) for label in labels)
-    return {"type": "string", "pattern": f"^(?:{'|'.join(ways)})$"}
-
-
-def _loosened(node: Schema) -> Schema:
-    """Without what llguidance refuses outright: patterns that look around, and keywords beside a reference."""
-    dropped = (
-        {"pattern"} if _LOOKS_AROUND.search(text if isinstance(text := node.get("pattern"), str) else "") else set()
-    )
-    if isinstance(keyed := node.get("patternProperties"), dict) and any(map(_LOOKS_AROUND.search, keyed)):
-        dropped |= {"patternProperties", "additionalProperties"}
-    if isinstance(node.get("$ref"), str):
-        dropped |= node.keys() - {"$ref", "$defs", "definitions"}
-    return {key: value for key, value in node.items() if key not in dropped}
-
-
-def _attempts(schema: Schema, types: set[str]) -> Iterator[tuple[Schema, dict[str, bool]]]:
-    """Schemas for llguidance with its options, the strictest first."""
-    yield schema, {}
-    yield schema, {"lenient": True}
-    yield _rewritten(schema, _loosened), {"lenient": True}
-    yield {"type": sorted(types)}, {}
-
-
 def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
     """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
-    whole = pruned(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), _is_large_bound)
-    whole = _rewritten(whole, _unforced) if CONTROL_LIKE.search(dump(whole)) else whole
     types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
-    for attempt, options in _attempts(whole, types):
-        lark = f'" " %json {dump({**attempt, "x-guidance": _SPACING | options})}'
-        if not LLMatcher.validate_grammar(f"start: {lark}"):
-            break
+    lark = '" " ' + json_rule(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), types)
     closer: bytes | None = None
     if types == {"string"}:
         closer = b'"'

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from treadle.grammars import jsontext
+from treadle.grammars import descriptions, jsontext
 from treadle.grammars.schemas import Schema, json_hole, object_template, splits
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -31,12 +31,17 @@ class Signature:
     def summary(self) -> str:
         """The line that describes it in a prompt."""
         shown, notes = [], [" ".join(self.description.split())]
+        if self.arguments.note not in notes[0]:
+            notes.append(self.arguments.note)
         for key, kind in self.parameters.items():
-            shown.append(f"{key}{'' if key in self.required else '?'}: {kind.description}")
-            if note := kind.schema.get("description"):
-                notes.append(f"{key}: {' '.join(note.split())}")
+            default = "" if kind.schema.get("default") is None else f" = {descriptions.brief(kind.schema['default'])}"
+            shown.append(f"{key}{'' if key in self.required else '?'}: {kind.form}{default}")
+            if kind.note:
+                notes.append(f"{key}: {kind.note}")
+        if others := descriptions.beyond_properties(self.arguments.schema):
+            notes.append(f"The arguments also follow {others}")
         returns = f" -> {self.returns}" if self.returns else ""
-        return f"{self.name}({', '.join(shown)}){returns}. {' '.join(notes)}".rstrip()
+        return f"{self.name}({', '.join(shown)}){returns}. {' '.join(filter(None, notes))}".rstrip()
 
     def template(self, variables: Mapping[str, Any]) -> Template:
         """Its arguments: literals, or references to variables of a fitting type."""

@@ -6,43 +6,19 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError
 
-from treadle.grammars import jsontext
+from treadle.grammars import descriptions, jsontext
+from treadle.grammars.descriptions import NAMED as NAMED
 from treadle.grammars.errors import one_line
-from treadle.grammars.schemas import Schema, definitions_for, kinds, pruned, resolve, value_template
+from treadle.grammars.schemas import Schema, kinds, resolve, value_template
 from treadle.grammars.template import Template
+from treadle.grammars.writer import SchemaWriter as SchemaWriter
 
 if TYPE_CHECKING:
     from treadle.grammars.validation import Validator
 
-NAMED: dict[str, Schema] = {
-    "text": {"type": "string"},
-    "integer": {"type": "integer"},
-    "number": {"type": "number"},
-    "boolean": {"type": "boolean"},
-    "list": {"type": "array", "items": {"type": "string"}},
-    "any": {},
-}
 MAX_SCHEMA_BYTES = 1_000_000
-_SHOWN_CHARS = 8000
-
-
-def _is_note(key: str, value: Any) -> bool:
-    return key in ("title", "description", "$comment", "$id") and isinstance(value, str)
-
-
-class SchemaWriter(GenerateJsonSchema):
-    """pydantic's schemas, without titles, and with Outlines' regular expressions anchored as Outlines means them."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def generate_inner(self, schema: Any) -> Schema:
-        result = super().generate_inner(schema)
-        if schema.get("type") == "function-plain" and "pattern" in result:
-            result["pattern"] = f"^(?:{result['pattern']})$"
-        return result
 
 
 class ValueType:
@@ -67,6 +43,8 @@ class ValueType:
             return ValueType(adapter.json_schema(schema_generator=SchemaWriter), adapter)
         except PydanticUserError as error:
             raise ValueError(f"{spec!r} has no JSON form: {error.message.splitlines()[0]}") from None
+        except SchemaError as error:
+            raise ValueError(f"pydantic cannot use {spec!r}: {one_line(error)}") from None
 
     @property
     def labels(self) -> list[Any] | None:
@@ -78,28 +56,19 @@ class ValueType:
         return value_template(self.schema, self.root)
 
     @cached_property
+    def form(self) -> str:
+        """How a value is written, with the descriptions of its parts."""
+        return descriptions.form(self.schema, self.root)
+
+    @cached_property
+    def note(self) -> str:
+        """What the type says about the value as a whole, such as a model's docstring."""
+        return descriptions.note(self.schema, self.root)
+
+    @property
     def description(self) -> str:
-        """The type as a prompt shows it. A long one loses its notes and then its end; the grammar has all of it."""
-        text = self._spelled
-        if len(text) > _SHOWN_CHARS and not self.labels:
-            text = jsontext.dump(pruned(self._with_definitions, _is_note))
-            return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
-        return text
-
-    @property
-    def _with_definitions(self) -> Schema:
-        return definitions_for(self.core, self.root) | self.core
-
-    @property
-    def _spelled(self) -> str:
-        if "enum" in self.core:
-            return " or ".join(map(jsontext.dump, self.core["enum"]))
-        name = next((name for name, schema in NAMED.items() if schema == self.core), None)
-        if name is None and set(self.core) == {"anyOf"}:
-            return " or ".join(ValueType(option, root=self.root).description for option in self.core["anyOf"])
-        if name is None and set(self.core) == {"type"} and isinstance(self.core["type"], str):
-            name = self.core["type"]
-        return "list of text" if name == "list" else name or jsontext.dump(self._with_definitions)
+        """The type as a prompt shows it."""
+        return descriptions.noted(self.form, self.note)
 
     @cached_property
     def _validator(self) -> Validator:
@@ -118,18 +87,20 @@ class ValueType:
         is_choice = self.kinds == {"string"} and self.core.get("type", "string") == "string"
         if set(self.core) <= ({"type", "enum"} if is_choice else {"type"}):
             if not self.may_hold(value):
-                raise ValueError(f"expected {self.description[:200]}, got {jsontext.dump(value)[:80]}")
+                raise ValueError(f"expected {self.form[:200]}, got {jsontext.dump(value)[:80]}")
         else:
             self._validator.check(value)
         self.parse(value)
         return value
 
     def parse(self, value: Any) -> Any:
-        """The value as an instance of the Python type that this came from, if it came from one."""
+        """The value as an instance of the Python type that this came from, if it came from one. Raises ValueError."""
         try:
             return self.adapter.validate_json(jsontext.dump(value)) if self.adapter else value
         except ValidationError as error:
-            raise ValueError(one_line(error)) from None
+            raise ValueError(one_line(error)) from error
+        except (Exception, SystemExit) as error:  # pydantic lets through whatever else a user's validator raises
+            raise ValueError(f"its validator raised {type(error).__name__}: {one_line(error)}") from error
 
 
 @lru_cache(maxsize=1024)

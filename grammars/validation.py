@@ -4,7 +4,8 @@ import copy
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import regex
@@ -16,10 +17,11 @@ from referencing.jsonschema import DRAFT202012, specification_with
 
 from treadle.grammars import jsontext
 from treadle.grammars.errors import one_line
+from treadle.grammars.formats import COMPARISONS, FORMATS
+from treadle.grammars.patterns import compiled
 from treadle.grammars.schemas import Schema
 
 MAX_PARTS = 10_000
-_MAX_REPEATS = 1_000_000
 _SECONDS, _BYTES_PER_SECOND = 0.5, 50_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _deadline: ContextVar[float] = ContextVar("deadline")
@@ -69,7 +71,7 @@ def check_schema(schema: Schema) -> None:
             if _applied(part, resolver, known) > MAX_PARTS:
                 raise ValueError(f"the schema's references expand to more than {MAX_PARTS:,} parts")
             for pattern in [*part.get("patternProperties", ()), part.get("pattern", "")]:
-                _compiled(pattern)
+                compiled(pattern)
     except SchemaError as error:
         raise ValueError(f"not a JSON Schema: {error.json_path}: {error.message[:200]}") from None
     except RecursionError:
@@ -82,29 +84,6 @@ def _draft(schema: Schema) -> Any:
     return validators.validator_for(schema, default=Draft202012Validator)
 
 
-@lru_cache(maxsize=4096)
-def _compiled(pattern: str) -> Any:
-    """As in JSON Schema, and unlike in Python, a last `$` does not match before a newline."""
-    try:
-        if _repeats(pattern) > _MAX_REPEATS:
-            raise regex.error("it repeats too often")
-        return regex.compile(regex.sub(r"(?<!\\)\$$", r"\\Z", pattern))
-    except regex.error as error:
-        raise ValueError(f"the schema's pattern {pattern[:80]!r} cannot be used: {error}") from None
-
-
-def _repeats(pattern: str) -> int:
-    """The length of the shortest match, roughly. Compiling takes memory in proportion to it."""
-    levels = [[0]]
-    for token, least in regex.findall(r"(\\.|\[(?:\\.|[^]\\])*]|.)(?:\{(\d+)(?:,\d*)?})?", pattern, regex.DOTALL):
-        if token == "(":
-            levels.append([])
-        else:
-            size = sum(levels.pop()) if token == ")" and len(levels) > 1 else 1
-            levels[-1].append(size * max(int(least or 1), 1))
-    return sum(map(sum, levels))
-
-
 def _seconds_left() -> float:
     if (left := _deadline.get() - time.thread_time()) <= 0:
         raise TimeoutError
@@ -112,7 +91,7 @@ def _seconds_left() -> float:
 
 
 def _matches(pattern: str, text: str) -> bool:
-    return bool(_compiled(pattern).search(text, timeout=_seconds_left()))
+    return bool(compiled(pattern).search(text, timeout=_seconds_left()))
 
 
 def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
@@ -124,6 +103,25 @@ def _by_pattern(validator: Any, patterns: Schema, value: Any, schema: Schema) ->
     for key in value if isinstance(value, dict) else ():
         for pattern in (pattern for pattern in patterns if _matches(pattern, key)):
             yield from validator.descend(value[key], patterns[pattern], path=key, schema_path=pattern)
+
+
+def _format(validator: Any, name: Any, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    if not (isinstance(value, str) and (known := FORMATS.get(str(name)))):
+        return
+    try:
+        parsed = known.parse(value)
+    except ValueError:
+        yield ValidationError(f"{value!r} is not a valid {name}: write it as {known.form}")
+        return
+    for keyword, (holds, wording) in COMPARISONS.items():
+        if keyword in schema and not known.compares(holds, parsed, schema[keyword]):
+            yield ValidationError(f"{value!r} must be {wording} {schema[keyword]}")
+
+
+def _multiple(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    """By the decimal digits, since in binary 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 @cache
@@ -142,6 +140,7 @@ def _bounded(draft: Any) -> Any:
         )
 
     own = {"pattern": _pattern, "patternProperties": _by_pattern, "additionalProperties": additional}
+    own |= {"format": _format, "multipleOf": _multiple}
     return validators.extend(draft, own | {key: timed(key) for key in _REFERENCES if key in draft.VALIDATORS})
 
 
@@ -150,7 +149,7 @@ class Validator:
         draft, (schema, root) = _draft(root), copy.deepcopy((schema, root))
         for part, _ in list(_parts(root)):
             part.pop("$schema", None)  # jsonschema would change to that draft's own, unbounded validator
-        whole = _bounded(draft)(root, registry=Registry(), format_checker=draft.FORMAT_CHECKER)
+        whole = _bounded(draft)(root, registry=Registry())
         self._validator = whole.evolve(schema=schema)
 
     def check(self, value: Any) -> None:
