@@ -15,6 +15,7 @@ from treadle.engine.batch import api as batches
 from treadle.engine.batch.api import BatchOptions, FileOptions, Rows
 from treadle.engine.batch.summary import BatchSummary
 from treadle.engine.chain.checks import Check
+from treadle.engine.data.files import notes_of
 from treadle.engine.journal.store import Store
 from treadle.engine.requests import ApproveOptions, ForkOptions, ReasonOptions, ReplayOptions, ResumeOptions, RunOptions
 from treadle.engine.results import Replay, Result, RowResult
@@ -41,6 +42,7 @@ class Runtime:
         tools: Iterable[ToolSpec] | ToolSpec = (),
         routines: Iterable[ProgramSpec] | ProgramSpec = (),
         read: Iterable[File] | File = (),
+        reading: Mapping[str, Any] | None = None,
         mcp: Mapping[str, Any] | File | None = None,
         allow_code: bool = False,
         limits: Limits | Mapping[str, Any] | None = None,
@@ -53,7 +55,7 @@ class Runtime:
             chosen = Settings(**{key: value for key, value in settings.items() if value is not None})
         except ValueError as error:
             raise UsageError(f"bad setting: {one_line(error)}") from None
-        grants = Grants(tools, routines, read, mcp)
+        grants = Grants(tools, routines, read, mcp, reading)
         runs = None if store is False else Store(None if store is True else store)
         self.session = Session(chosen, Limits().changed(limits), grants, allow_code, backend, runs)
         """The async core. It must be used on the runtime's own loop."""
@@ -157,8 +159,14 @@ class Runtime:
     def _caller(self, options: Mapping[str, Any]) -> Caller:
         tools = Grants(given) if (given := options.get("tools")) else None
         check = Check.of(rule) if (rule := options.get("check")) else None
+        notes = [note for value in (options.get("inputs") or {}).values() for note in notes_of(value)]
         return Caller(
-            options.get("on_event"), self.tool_loop, tools, stored=options.get("store") is not False, check=check
+            options.get("on_event"),
+            self.tool_loop,
+            tools,
+            stored=options.get("store") is not False,
+            check=check,
+            notes=notes,
         )
 
     def _acaller(self, options: Mapping[str, Any]) -> Caller:

@@ -147,8 +147,11 @@ class Session:
         callables = self.grants.callables | (caller.tools.callables if caller.tools else {})
         if self._allow_code and limits != self.limits:
             callables[code.NAME] = code.code_tool(self._sandbox, limits)
+        notes = list(
+            dict.fromkeys([*caller.notes, *(n for folder in self.grants.folders.values() for n in folder.notes)])
+        )
         job = Job.of(name, request, limits, self.grants, callables)
-        return replace(job, check=caller.check, notes=caller.notes, earlier_effects=caller.earlier_effects)
+        return replace(job, check=caller.check, notes=notes, earlier_effects=caller.earlier_effects)
 
     def recipe(self) -> dict[str, Any]:
         """The arguments for a session like this in another process, with those of its grants under `grants`."""

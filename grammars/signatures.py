@@ -5,7 +5,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from treadle.grammars import descriptions, jsontext
-from treadle.grammars.schemas import Schema, json_hole, object_template, splits
+from treadle.grammars.schemas import json_hole, object_template, splits
+from treadle.grammars.subschemas import Schema
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
 

@@ -7,12 +7,13 @@ from itertools import chain, count, islice
 from typing import Any
 
 from treadle.grammars import jsontext
+from treadle.grammars.descriptions import NAMED
 from treadle.grammars.expressions import check_name, expression_hole
 from treadle.grammars.instructions import INSTRUCTION, Instruction
 from treadle.grammars.schemas import INTEGER, PROSE, REASONING, json_hole
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
-from treadle.grammars.types import NAMED, ValueType
+from treadle.grammars.types import ValueType
 
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")

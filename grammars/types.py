@@ -11,7 +11,8 @@ from pydantic_core import SchemaError
 from treadle.grammars import descriptions, jsontext
 from treadle.grammars.descriptions import NAMED as NAMED
 from treadle.grammars.errors import one_line
-from treadle.grammars.schemas import Schema, kinds, resolve, value_template
+from treadle.grammars.schemas import kinds, resolve, value_template
+from treadle.grammars.subschemas import Schema
 from treadle.grammars.template import Template
 from treadle.grammars.writer import SchemaWriter as SchemaWriter
 

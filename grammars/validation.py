@@ -19,7 +19,7 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import one_line
 from treadle.grammars.formats import COMPARISONS, FORMATS
 from treadle.grammars.patterns import compiled
-from treadle.grammars.schemas import Schema
+from treadle.grammars.subschemas import Schema
 
 MAX_PARTS = 10_000
 _SECONDS, _BYTES_PER_SECOND = 0.5, 50_000

@@ -1,7 +1,7 @@
 """Turns the text of command-line options into the values that Runtime takes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from treadle.engine.data.files import load, read_json
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 from treadle.grammars.expressions import check_name
+from treadle.serving.options import Reading
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -46,12 +47,17 @@ def age(text: str | None) -> timedelta | None:
     return timedelta(**{_UNITS[found[2]]: float(found[1])})
 
 
-def inputs(given: Iterable[str] | None) -> dict[str, Any]:
+def inputs(given: Iterable[str] | None, reading: Reading) -> dict[str, Any]:
     paths = pairs("--input", given)
     try:
-        return {check_name(name): load(path) for name, path in paths.items()}
+        return {check_name(name): load(path, **reading.keywords(name, paths)) for name, path in paths.items()}
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def for_other_files(given: Iterable[str] | None, reading: Reading) -> dict[str, Any]:
+    """The reading options that name none of the `given` inputs."""
+    return reading.keywords(names=pairs("--input", given))
 
 
 def returns(text: str | None) -> Any:
@@ -61,11 +67,11 @@ def returns(text: str | None) -> Any:
     return [label.strip() for label in text.split(",") if label.strip()] if text and "," in text else text
 
 
-def labels(sets: Iterable[str] | None, examples: Iterable[str] | None) -> dict[str, Any]:
+def labels(sets: Iterable[str] | None, examples: Iterable[str] | None, reading: Mapping[str, Any]) -> dict[str, Any]:
     declared = {name: returns(text) for name, text in pairs("--labels", sets).items()}
     declared = {name: spec if isinstance(spec, dict) else {"labels": spec} for name, spec in declared.items()}
     for name, path in pairs("--examples", examples).items():
-        rows = load(path)
+        rows = load(path, **reading)
         if not rows or not isinstance(rows, list) or not all(isinstance(row, dict) and len(row) == 2 for row in rows):
             raise UsageError(f"{path} must hold rows of two columns: the input, then its label")
         cells = [(row["input"], row["answer"]) if row.keys() == {"input", "answer"} else row.values() for row in rows]

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +37,31 @@ class Granted:
     def keywords(self) -> dict[str, Any]:
         """Those that were given, as Runtime's arguments."""
         return {name: value for name, value in vars(self).items() if value}
+
+
+@dataclass
+class Reading:
+    """How files are read. Each option is for every file, or as NAME=VALUE for the input of that name."""
+
+    header_row: Annotated[Pairs, Option(metavar="[NAME=]N", help="The line of a table's header; 0 if none.")] = None
+    delimiter: Annotated[Pairs, Option(metavar="[NAME=]CHAR", help="What parts a table's cells, or tab.")] = None
+    decimal: Annotated[Pairs, Option(metavar="[NAME=]MARK", help="A table's decimal mark: . or ,")] = None
+    sheet: Annotated[Pairs, Option(metavar="[NAME=]TITLE", help="The one sheet of a workbook to read.")] = None
+    totals: Annotated[Pairs, Option(metavar="[NAME=]keep|drop", help="What to do with rows of totals.")] = None
+    encoding: Annotated[Pairs, Option(metavar="[NAME=]CODEC", help="A text file's encoding, if not UTF-8.")] = None
+    allow_gaps: Annotated[bool, Option("--allow-gaps", help="Read a document whose pages lack text.")] = False
+
+    def keywords(self, name: str = "", names: Collection[str] = ()) -> dict[str, Any]:
+        """The options for the input `name`, which is one of `names`, or without it for any other file."""
+        chosen: dict[str, Any] = {"allow_gaps": True} if self.allow_gaps else {}
+        for option, given in vars(self).items():
+            for text in given if isinstance(given, list) else ():
+                owner, is_named, value = text.partition("=")
+                if not (is_named and owner in names):
+                    chosen.setdefault(option, text)
+                elif owner == name:
+                    chosen[option] = value
+        return chosen
 
 
 @dataclass

@@ -1,9 +1,11 @@
 import asyncio
 import csv
+import datetime
 import json
 import multiprocessing
 import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +16,7 @@ import batch_job
 import pytest
 from helpers import ROOT, call, check, leaf, loop, ret, small_disk, treadle, value, var, write
 from openpyxl import Workbook
+from pydantic import BaseModel
 
 from treadle import BackendError, UsageError, tool
 from treadle.testing import ScriptedEngine, last_turn
@@ -318,3 +321,30 @@ def test_after_a_full_disk_the_same_command_finishes_the_job(tmp_path, store):
     assert full.returncode == 1 and "kept" in full.stderr and "Traceback" not in full.stderr
     assert treadle(*command).returncode == 0
     assert [line["answer"] for line in lines(out)] == [[n] * 1000 for n in range(300)]
+
+
+class Visit(BaseModel):
+    start: datetime.datetime
+
+
+def test_a_job_goes_on_from_a_checkpoint_of_format_1(scripted, tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/checkpoint-1.db", tmp_path / ".out.csv.treadle")
+    runtime, out = scripted(answers=[{"start": "2026-03-05T09:00:00"}]), saved(tmp_path / "out.csv", "")
+    assert runtime.batch(["a", "b"], out, task="When?", returns=Visit).earlier == 1
+    assert [json.loads(row[1])["start"] for row in table(out)[1:]] == ["2026-03-04T14:30:00Z", "2026-03-05T09:00:00"]
+
+
+def test_reading_options_and_notes_reach_the_command_and_the_results(scripted, tmp_path):
+    rows = saved(tmp_path / "in.csv", "Bericht\nOrt;kg\nKöln;1.250\n".encode("cp1252"))
+    program = saved(tmp_path / "program.json", json.dumps([ret("kg")]))
+    command = ["batch", rows, "-o", tmp_path / "out.jsonl", "--program", program, "--json", "--encoding", "cp1252"]
+    assert "--decimal" in treadle(*command).stderr
+    done = treadle(*command, "--decimal", ",")
+    [note] = json.loads(done.stdout)["notes"]
+    assert "Bericht" in note and note in done.stderr and lines(tmp_path / "out.jsonl")[0]["answer"] == 1250
+    [result] = scripted().batch(rows, program=program, reading={"encoding": "cp1252", "decimal": "."})
+    assert (result.answer, result.notes) == (1.25, [note])
+    saved(program, json.dumps([ret("[a[0]['kg'], b[0]['kg']]")]))
+    inputs = ["--input", f"a={rows}", "--input", f"b={rows}", "--encoding", "cp1252"]
+    done = treadle("run", "--program", program, *inputs, "--decimal", "b=.", "--decimal", ",", "--json")
+    assert (json.loads(done.stdout)["answer"], json.loads(done.stdout)["notes"]) == ([1250, 1.25], [note])

@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import sqlite3
 import threading
 import time
 from types import SimpleNamespace
@@ -289,7 +288,7 @@ def test_rows_are_requests_if_that_is_asked_for(scripted):
     assert scripted().batch(rows[1:], program=[ret("n")])[0].answer == 4
 
 
-def test_a_job_notices_a_changed_routine_and_takes_up_a_checkpoint_of_format_1(scripted, tmp_path):
+def test_a_job_notices_a_changed_routine(scripted, tmp_path):
     def part(expr, first):
         routine = {"name": "work", "parameters": {"n": "integer"}, "instructions": [ret(expr)]}
         rows = [{"n": n} for n in range(3)]
@@ -298,9 +297,6 @@ def test_a_job_notices_a_changed_routine_and_takes_up_a_checkpoint_of_format_1(s
         )
 
     part("n", 1)
-    with sqlite3.connect(tmp_path / ".out.csv.treadle") as old:
-        old.executescript("DROP TABLE parts; PRAGMA user_version = 1")
-    old.close()
     assert part("n", 2).earlier == 1
     with pytest.raises(UsageError, match="the routine work is not as it was"):
         part("n + 1", 3)

@@ -174,3 +174,28 @@ def test_reading_a_run_leaves_the_collector_as_it_was(tmp_path, collecting):
         assert gc.isenabled() is collecting
     finally:
         gc.enable()
+
+
+def echo(text: str) -> str:
+    return text
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("name", "s3!"),
+        ("answer", "s3"),
+        ("words", None),
+        ("titles", ["Kiln", "Hotworks"]),
+        ("chunks", "3"),
+        ("types", ["yesterday", [1, 1.0, True]]),
+    ],
+)
+def test_steps_that_an_earlier_release_finished_stand_as_recorded(scripted, store, name, answer):
+    """That release put variables in place of their names, favoured titles, and had other rules for types."""
+    shutil.copy(ROOT / "tests/fixtures/format-1-repairs.db", store)
+    runtime = scripted([ret("value")], ["so"], 2048 if name == "chunks" else 16384, tools=[echo])
+    assert runtime.replay(name).same
+    result = runtime.resume(name)
+    assert (result.status, result.answer) == ("done", answer) and len(runtime.engine.prompts) <= 1
+    assert runtime.replay(name).same and result.export()["instructions"]

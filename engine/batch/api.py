@@ -1,6 +1,6 @@
 """Runtime's batch methods: their options, and the job that those describe."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from os import PathLike
@@ -14,6 +14,7 @@ from treadle.engine.batch.orders import Brief
 from treadle.engine.batch.restarting import Progress, write
 from treadle.engine.batch.summary import BatchSummary
 from treadle.engine.batch.workers import LocalWorker
+from treadle.engine.data.options import ReadOptions
 from treadle.engine.interpreter.check import Checker
 from treadle.engine.job import with_program
 from treadle.engine.requests import plain_inputs
@@ -43,6 +44,8 @@ class BatchOptions(TypedDict, total=False):
     """The only ones that the model gets."""
     expected: str | None
     """The column of known answers, which the model never gets."""
+    reading: Mapping[str, Any] | None
+    """How to read the file of rows: the options of `load`."""
     first: int | None
     store: bool
     ray: str | None
@@ -93,31 +96,33 @@ async def _batch(
         yield Batch(source, brief, LocalWorker(session, replace(caller, in_bulk=True)), first)
 
 
-def _source(rows: Rows, again: bool) -> sources.Source:
+def _source(rows: Rows, options: Mapping[str, Any], again: bool) -> sources.Source:
     if isinstance(rows, str | PathLike):
-        return sources.from_file(Path(rows))
-    return sources.from_python(list(rows) if again and iter(rows) is rows else rows)
+        return sources.from_file(Path(rows), ReadOptions.of(options.get("reading")))
+    return sources.from_python(list(rows) if again and isinstance(rows, Iterator) else rows)
 
 
 async def to_file(
     session: Session, rows: Rows, output: File, options: Mapping[str, Any], caller: Caller
 ) -> BatchSummary:
-    async with _batch(session, await in_thread(_source, rows, True), options, caller) as batch:
+    async with _batch(session, await in_thread(_source, rows, options, True), options, caller) as batch:
         routines = {name: target for name, target in session.grants.callables.items() if isinstance(target, Routine)}
         parts = {f"the routine {name}": routine.spec for name, routine in routines.items()}
-        parts |= {"--requests": batch.brief.requests}
-        identity = Identity(
-            jsontext.fingerprint([batch.brief.fingerprint, session.settings.portable()["model"]]), parts
-        )
+        parts |= {"--requests": batch.brief.requests, "--decimal": (options.get("reading") or {}).get("decimal")}
+        model = session.settings.portable()["model"]
+        now, formerly = (jsontext.fingerprint([own, model]) for own in batch.brief.fingerprints())
+        identity = Identity(now, formerly, parts)
         retry, stored = bool(options.get("retry_failed")), bool(session.store and caller.stored)
-        return await write(batch, Path(output), identity, retry, stored, options.get("on_progress"))
+        summary = await write(batch, Path(output), identity, retry, stored, options.get("on_progress"))
+    return summary.model_copy(update={"notes": [*batch.source.notes, *caller.notes]})
 
 
 async def to_results(session: Session, rows: Rows, options: Mapping[str, Any], caller: Caller) -> list[RowResult]:
-    async with _batch(session, await in_thread(_source, rows, False), options, caller) as batch:
+    async with _batch(session, await in_thread(_source, rows, options, False), options, caller) as batch:
         found = [
             RowResult.model_validate(data) async for group in batch.results(batch.orders()) for _, data, _ in group
         ]
     for result in found:
+        result.notes.extend(batch.source.notes)
         result._returns = batch.brief.shared.returns
     return found

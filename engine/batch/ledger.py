@@ -41,6 +41,8 @@ class Identity(NamedTuple):
 
     fingerprint: str
     """Of its task, program, type and model."""
+    former: str
+    """The same, as format 1 computed it."""
     parts: Mapping[str, Any]
     """Whatever else decides its results, by the name that an error gives it."""
 
@@ -53,8 +55,13 @@ class Ledger:
     def __init__(self, connection: sqlite3.Connection, output: Path, identity: Identity) -> None:
         self._connection, fingerprint = connection, identity.fingerprint
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if connection.execute("PRAGMA user_version").fetchone()[0] > _FORMAT:
+        if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > _FORMAT:
             raise UsageError(f"{output} was begun by a newer Treadle: upgrade this one")
+        if version == 1:
+            with connection:
+                connection.execute(
+                    "UPDATE job SET fingerprint = ? WHERE fingerprint = ?", (fingerprint, identity.former)
+                )
         connection.executescript(_SCHEMA)
         job = connection.execute("SELECT * FROM job").fetchone()
         self.count: int = connection.execute("SELECT count(*) FROM rows").fetchone()[0]

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.engine.data.tables import Row
 from treadle.engine.results import RunRequest
@@ -16,6 +18,11 @@ from treadle.grammars.instructions import Program
 from treadle.grammars.types import ValueType
 
 _BESIDE_A_TASK = RunRequest.model_fields.keys() - {"task", "program"}
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 class Order(NamedTuple):
@@ -84,10 +91,13 @@ class Brief:
         leaf = {"op": "call", "task": self.task, "with": [*self.inputs, "item"], "returns": returns}
         return self.shared.model_copy(update={"program": Program.model_validate({"instructions": [leaf]})})
 
-    @cached_property
-    def fingerprint(self) -> str:
-        shared = self.shared.model_copy(update={"returns": self.shared.returns and self.shared.returns.schema})
-        return jsontext.fingerprint([shared.model_dump(exclude_defaults=True), self.is_leaf, self.shown, self.expected])
+    def fingerprints(self) -> Iterator[str]:
+        """Its fingerprint, and the one in a checkpoint of format 1, which had pydantic's own schema for a type."""
+        kind = self.shared.returns
+        former = kind.adapter.json_schema(schema_generator=_Untitled) if kind and kind.adapter else None
+        for schema in (kind and kind.schema, former or (kind and kind.schema)):
+            shared = self.shared.model_copy(update={"returns": schema}).model_dump(exclude_defaults=True)
+            yield jsontext.fingerprint([shared, self.is_leaf, self.shown, self.expected])
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if self.requests:

@@ -23,6 +23,8 @@ class BatchSummary(Record):
     accuracy: float | None
     """The share of the rows with a known answer that got it. One that failed did not."""
     compared: int
+    notes: list[str] = []
+    """What was left out or changed when the rows and the inputs were read from their files."""
 
     @property
     def ok(self) -> bool:

@@ -16,10 +16,11 @@ from treadle.engine.interpreter.run import Discarded
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.functions import start_call
 from treadle.grammars import jsontext
+from treadle.grammars.descriptions import NAMED
 from treadle.grammars.errors import Diagnosis, StepError, Unconverged, one_line
 from treadle.grammars.reasoning import State, apply_edit, edit_template
 from treadle.grammars.steps import answer_template
-from treadle.grammars.types import NAMED, ValueType
+from treadle.grammars.types import ValueType
 
 TEMPERATURE = 0.2
 

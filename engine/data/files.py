@@ -75,7 +75,7 @@ def reading(path: Path) -> Iterator[None]:
 def _reading_whole(path: Path, limit: int = MAX_FILE_BYTES) -> Iterator[None]:
     with reading(path):
         if is_binary(path):
-            known = sorted({".json", *JSON_LINES_SUFFIXES, *TABLE_SUFFIXES, *documents.SUFFIXES})
+            known = sorted({".json", *JSON_LINES_SUFFIXES, *TABLE_SUFFIXES, *documents.SUFFIXES} - {".msg"})
             raise ValueError(f"use a text file, or one of {', '.join(known)}")
         if path.stat().st_size > limit:
             raise ValueError(f"it is larger than {limit:,} bytes")
@@ -147,19 +147,12 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file() and path.resolve().is_relative_to(root))
 
 
-def _options(given: dict[str, Any]) -> ReadOptions:
-    try:
-        return ReadOptions.model_validate(given)
-    except ValueError as error:
-        raise UsageError(one_line(error)) from None
-
-
 def load(path: str | os.PathLike[str], **options: Any) -> Any:
     """The value of a file or a folder, as `--input` gives it to a run. The options are those of `ReadOptions`.
 
     What was left out or changed is logged, and `notes_of` gives it for the value. Raises UsageError.
     """
-    value, notes = _load(Path(path).expanduser(), _options(options))
+    value, notes = _load(Path(path).expanduser(), ReadOptions.of(options))
     if not notes:
         return value
     noted = _NotedText(value) if isinstance(value, str) else _NotedList(value)
@@ -189,5 +182,5 @@ def load_arrow(path: str | os.PathLike[str], **options: Any) -> tuple["pa.Table"
     path = Path(path).expanduser()
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise UsageError(f"cannot read {path} as a table: use one of {', '.join(sorted(TABLE_SUFFIXES))}")
-    table, notes = _read_table(path, _options(options))
+    table, notes = _read_table(path, ReadOptions.of(options))
     return table if path.suffix.lower() in tables.TYPED_SUFFIXES else with_dates(table), announce(path.name, notes)

@@ -1,10 +1,12 @@
 """The options that settle what a file leaves open."""
 
 import codecs
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
+from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Closed
 
 
@@ -18,6 +20,14 @@ class ReadOptions(Closed):
     encoding: str | None = Field(None, description="The encoding of text files, if it is not UTF-8.")
     totals: Literal["keep", "drop"] | None = Field(None, description="What to do with rows of totals and subtotals.")
     allow_gaps: bool = Field(False, description="Read a document although some of its pages have no text.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any] | None) -> Self:
+        """The options that a user gave by name. Raises UsageError."""
+        try:
+            return cls.model_validate(given or {})
+        except ValueError as error:
+            raise UsageError(one_line(error)) from None
 
     @field_validator("delimiter")
     @classmethod

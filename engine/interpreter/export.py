@@ -7,10 +7,10 @@ from typing import Any
 
 from treadle.engine import events
 from treadle.grammars import jsontext
+from treadle.grammars.descriptions import NAMED
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Call, Instruction, Loop, Program, Return
 from treadle.grammars.steps import fresh_name
-from treadle.grammars.types import NAMED
 
 _MAX_PARTS = 2000
 

@@ -133,7 +133,7 @@ def _form(returns: ValueType, nullable: bool) -> str:
 
 def _offers(task: str, returns: ValueType) -> bool:
     """Whether it names every label, as a word or words of its own, so that they need not be listed after it."""
-    if returns.kinds != {"string"} or not returns.labels:
+    if returns.kinds != {"string"} or not returns.labels or returns.note:
         return False
     return all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in returns.labels)
 

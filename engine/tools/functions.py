@@ -22,7 +22,8 @@ from treadle.engine.tools.marks import layers, marks_of
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.signatures import Signature
-from treadle.grammars.types import SchemaWriter, ValueType
+from treadle.grammars.types import ValueType
+from treadle.grammars.writer import SchemaWriter
 
 _MAX_YIELDED = 1_000_000
 
@@ -149,9 +150,9 @@ def _described(annotation: Any) -> str:
         kind = ValueType.of(annotation)
     except ValueError:
         return ""
-    if len(kind.description) > 20:
+    if len(kind.form) > 20:
         return {"array": "list", "object": "object"}.get(kind.core.get("type", ""), "")
-    return "" if kind.description == "any" else kind.description
+    return "" if kind.form == "any" else kind.form
 
 
 def _is_function_of(value: Any, module: str) -> bool:

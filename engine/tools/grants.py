@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from treadle.engine.data.files import read_json
 from treadle.engine.data.folders import Folder
+from treadle.engine.data.options import ReadOptions
 from treadle.engine.tools.functions import Tool, from_function, load_functions
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Program
@@ -68,6 +69,7 @@ class Grants:
         routines: Iterable[ProgramSpec] | ProgramSpec = (),
         folders: Iterable[File] | File = (),
         mcp: Mapping[str, Any] | File | None = None,
+        reading: Mapping[str, Any] | None = None,
     ) -> None:
         self.callables: dict[str, Tool | Routine] = {}
         self.folders: dict[str, Folder] = {}
@@ -77,18 +79,18 @@ class Grants:
             "routines": [abspath(spec) for spec in routines if isinstance(spec, str | PathLike)],
             "read": list(map(abspath, folders)),
             "mcp": abspath(mcp) if isinstance(mcp, str | PathLike) else None,
-        }
+        } | ({"reading": dict(reading)} if reading and folders else {})
         """What was granted by its path, as Runtime's arguments."""
         placed = [
             [abspath(s) if isinstance(s, str | PathLike) else s for s in specs] for specs in (tools, routines, folders)
         ]
-        self.arguments = (*placed, self.files["mcp"] or mcp)
+        self.arguments = (*placed, self.files["mcp"] or mcp, reading)
         for spec in tools:
             for function in load_functions(Path(spec)) if isinstance(spec, str | PathLike) else [spec]:
                 self.add(function if isinstance(function, Tool) else from_function(function))
         for spec in routines:
             self._add_routines(spec)
-        for folder in (Folder(Path(path)) for path in folders):
+        for folder in (Folder(Path(path), ReadOptions.of(reading)) for path in folders):
             if self.folders.setdefault(folder.name, folder) is not folder:
                 raise UsageError(f"two granted folders are both named {folder.name}")
         self._servers: Mapping[str, Any] = {}

@@ -35,6 +35,7 @@ def batch(
     deadline: Annotated[float | None, Option(metavar="SECONDS", help="For each row; the limit `seconds`.")] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run the rows again that are not done.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    reading: options.Reading,
     granted: Granted,
     common: Common,
     no_store: options.NoStore = False,
@@ -44,13 +45,14 @@ def batch(
     from treadle.engine.runtime import Runtime
     from treadle.serving import arguments, output
 
+    others = arguments.for_other_files(inputs, reading)
     given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}
-    given |= {"requests": requests}
-    given |= {"labels": arguments.labels(labels, examples), "inputs": arguments.inputs(inputs), "columns": column}
+    given |= {"requests": requests, "columns": column, "reading": others}
+    given |= {"labels": arguments.labels(labels, examples, others), "inputs": arguments.inputs(inputs, reading)}
     given |= {"mode": "reason" if reason else "run", "expected": expected, "first": first, "ray": ray}
     settings = granted.keywords() | common.keywords(no_store)
     settings["limits"] |= {} if deadline is None else {"seconds": deadline}
-    with output.private_stdout() as stdout, Runtime(**settings) as runtime:
+    with output.private_stdout() as stdout, Runtime(reading=others, **settings) as runtime:
         with _bar() as report:
             summary = runtime.batch(rows, target, **given, retry_failed=retry_failed, on_progress=report)
         if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from treadle.serving.options import Common, Granted, Json
+from treadle.serving.options import Common, Granted, Json, Reading
 
 
 def serve(
@@ -19,6 +19,7 @@ def serve(
         Path | None, Option(metavar="FILE.toml", envvar="TREADLE_CONFIG", help="Any of these options.")
     ] = None,
     *,
+    reading: Reading,
     granted: Granted,
     common: Common,
 ) -> None:
@@ -29,7 +30,7 @@ def serve(
     from treadle.serving.http.settings import gather
 
     own = {"host": host, "port": port, "queue": queue, "max_body": max_body, "drain_seconds": drain_seconds}
-    settings, arguments = gather(config, own | granted.keywords() | common.keywords())
+    settings, arguments = gather(config, own | {"reading": reading.keywords()} | granted.keywords() | common.keywords())
     with Runtime(**arguments) as runtime:
         server = Server(runtime, settings)
         runtime.start()

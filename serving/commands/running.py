@@ -52,6 +52,7 @@ def run(
     program: options.ProgramFile = None,
     labels: options.Labels = None,
     examples: options.Examples = None,
+    reading: options.Reading,
     granted: Granted,
     common: Common,
     no_store: options.NoStore = False,
@@ -62,10 +63,11 @@ def run(
     from treadle.engine.runtime import Runtime
     from treadle.serving import arguments
 
-    request = {"inputs": arguments.inputs(inputs), "labels": arguments.labels(labels, examples)}
+    others = arguments.for_other_files(inputs, reading)
+    request = {"inputs": arguments.inputs(inputs, reading), "labels": arguments.labels(labels, examples, others)}
     given: Any = {**request, "returns": arguments.returns(returns), "program": program, "id": run_id}
     execute(
-        lambda: Runtime(**granted.keywords(), **common.keywords(no_store)),
+        lambda: Runtime(reading=others, **granted.keywords(), **common.keywords(no_store)),
         lambda runtime, listener: runtime.run(task, **given, on_event=listener),
         reporting,
     )
@@ -76,6 +78,7 @@ def reason(
     *,
     inputs: options.Inputs = None,
     returns: options.Returns = None,
+    reading: options.Reading,
     chained: Chained,
     field: Annotated[options.Pairs, Option(metavar="NAME=TYPE", help="A further field of the state.")] = None,
     temperature: Annotated[float | None, Option(metavar="T", help="0.2 by default.")] = None,
@@ -89,7 +92,11 @@ def reason(
     from treadle.serving import arguments
 
     fields = {name: arguments.returns(kind) for name, kind in arguments.pairs("--field", field).items()}
-    given: Any = {"inputs": arguments.inputs(inputs), "returns": arguments.returns(returns), **chained.keywords()}
+    given: Any = {
+        "inputs": arguments.inputs(inputs, reading),
+        "returns": arguments.returns(returns),
+        **chained.keywords(),
+    }
     execute(
         lambda: Runtime(**common.keywords(no_store)),
         lambda runtime, listener: runtime.reason(
@@ -174,7 +181,7 @@ def replay(
     with Store(store) as runs:
         granted = runs.setup(run_id).grants
     routines = [path for path in granted["routines"] if Path(path).exists()]
-    with Runtime(routines=routines, read=granted["read"], store=runs.path) as runtime:
+    with Runtime(routines=routines, read=granted["read"], reading=granted.get("reading"), store=runs.path) as runtime:
         found = runtime.replay(run_id, program=program)
     for change in found.changes:
         output.note(change)

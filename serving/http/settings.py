@@ -14,7 +14,7 @@ from treadle.engine.settings import Settings
 from treadle.grammars.errors import UsageError, one_line
 
 _PATHS = ("tools", "routines", "read", "mcp", "store")
-_OF_THE_RUNTIME = {*Settings.model_fields, *_PATHS, "allow_code", "limits"}
+_OF_THE_RUNTIME = {*Settings.model_fields, *_PATHS, "allow_code", "limits", "reading"}
 
 
 def is_loopback(host: str | None) -> bool:

@@ -22,6 +22,7 @@ def tree(history: History, whole: bool) -> str:
     head = [
         f"{history.name}: {result.status}: {history.request.title}",
         f"error: {result.error}" if result.error else f"answer: {describe(result.answer, _room(whole))}",
+        *(f"note: {note}" for note in result.notes),
         *(f"waiting: {call.step} {call.tool}({describe(call.arguments)}): {call.reason}" for call in result.pending),
         f"{usage.instructions} instructions, {usage.prompt_tokens} prompt tokens ({usage.cached_tokens} cached), "
         f"{usage.decoded_tokens} decoded, {usage.forced_tokens} forced, {usage.seconds:.2f} s",

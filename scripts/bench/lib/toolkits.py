@@ -7,8 +7,8 @@ from typing import Any
 
 from lib.task import Task, number_is, text_is
 from treadle.engine.tools.functions import Tool
+from treadle.grammars.descriptions import NAMED
 from treadle.grammars.signatures import Signature
-from treadle.grammars.types import NAMED
 
 FAMILY = "toolkits"
 DATA = Path(__file__).with_suffix(".toml")
