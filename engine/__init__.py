@@ -1,1 +1,1 @@
-"""What runs it: back ends, the decoder, the interpreter and Runtime."""
+"""The layers between the grammars and the interfaces. Each imports only those below it."""

@@ -28,14 +28,14 @@ class Conflict(UsageError):
 class StepError(TreadleError):
     """An instruction failed. It changed no variable, and its frame can act on the error."""
 
-    def __init__(self, message: str, *, final: bool = False, limit: bool = False) -> None:
+    def __init__(self, message: str, *, retryable: bool = True, limit: bool = False) -> None:
         super().__init__(message)
-        self.final = final
-        """Retries were already spent on it or cannot help, so enclosing frames do not try again."""
+        self.retryable = retryable
+        """False once retries are spent or cannot help, so that the enclosing frames do not try again."""
         self.status = "limit" if limit else "failed"
 
     def within(self, where: str) -> "StepError":
-        return StepError(f"{where}: {self}", final=self.final, limit=self.status == "limit")
+        return StepError(f"{where}: {self}", retryable=self.retryable, limit=self.status == "limit")
 
 
 class LimitError(TreadleError):

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from treadle.engine.core.previews import describe
+from treadle.engine.core.results import Result
 from treadle.engine.data.writing import csv_line
-from treadle.engine.interpreter.previews import describe
-from treadle.engine.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError, UsageError
 from treadle.serving.terminal import printable

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from treadle.engine import events, paths
-from treadle.engine.interpreter.previews import describe
+from treadle.engine.core import events, paths
+from treadle.engine.core.previews import describe
 from treadle.grammars import jsontext
 from treadle.serving import rounds
 from treadle.serving.terminal import printable

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from treadle.engine.chain.checks import Round, Verdict
+from treadle.engine.interpreter.chain.checks import Round, Verdict
 from treadle.grammars import jsontext
 from treadle.serving import arguments
 from treadle.serving.terminal import printable

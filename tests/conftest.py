@@ -5,7 +5,7 @@ import pytest
 from helpers import SMALL_MODEL
 
 from treadle import Runtime
-from treadle.engine.backends import models
+from treadle.engine.llm.backends import models
 from treadle.testing import ScriptedEngine
 
 

@@ -6,9 +6,9 @@ import transformers
 from helpers import leaf, loop, was_cut
 
 from treadle import Runtime
-from treadle.engine.backends.protocol import Request
-from treadle.engine.backends.start import start_backend
-from treadle.engine.settings import Settings
+from treadle.engine.core.settings import Settings
+from treadle.engine.llm.backends.protocol import Request
+from treadle.engine.llm.backends.start import start_backend
 from treadle.testing import ScriptedEngine
 
 TEMPLATE = (

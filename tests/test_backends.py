@@ -11,11 +11,11 @@ from lib.random_engine import RandomEngine
 from lib.vllm_server import free_port, vllm_server
 
 from treadle import Runtime, UsageError
-from treadle.engine.backends import models
-from treadle.engine.backends.protocol import Request
-from treadle.engine.backends.start import start_backend
-from treadle.engine.decoder import Decoder, Sampling
-from treadle.engine.settings import Settings
+from treadle.engine.core.settings import Settings
+from treadle.engine.llm.backends import models
+from treadle.engine.llm.backends.protocol import Request
+from treadle.engine.llm.backends.start import start_backend
+from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.grammars.errors import BackendError
 from treadle.grammars.steps import Scope, answer_template, parse_step, step_template
 from treadle.grammars.types import ValueType
@@ -193,7 +193,7 @@ async def test_a_short_cut_is_ridden_out_and_after_a_long_one_the_run_resumes(se
         assert runtime.store.setup("refused").settings["engine"] == f"http://127.0.0.1:{link.port}"
     async with Runtime(engine=f"http://127.0.0.1:{link.port}", engine_key=KEY, tools=[cut]) as runtime:
         assert (await runtime.arun(program=program(0.5))).status == "done"
-        monkeypatch.setattr("treadle.engine.backends.remote._PAUSES", (0, 0.01))
+        monkeypatch.setattr("treadle.engine.llm.backends.remote._PAUSES", (0, 0.01))
         stopped = await runtime.arun(program=program(3600))
         assert stopped.status == "failed" and "no answer from a vLLM server" in stopped.error
         await link.restore()
@@ -223,7 +223,7 @@ async def test_a_different_tokenizer_is_refused(server, tmp_path):
 
 
 async def test_a_server_that_ignores_grammars_is_refused(server, monkeypatch):
-    from treadle.engine.backends.remote import RemoteBackend
+    from treadle.engine.llm.backends.remote import RemoteBackend
 
     send = RemoteBackend._send
 

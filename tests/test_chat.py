@@ -7,10 +7,10 @@ from helpers import SMALL_MODEL, leaf, value
 from tokenizers import Tokenizer, decoders, normalizers, pre_tokenizers
 from tokenizers.models import BPE
 
-from treadle.engine.backends import models, tokenizer_cache
-from treadle.engine.backends.protocol import Chunk
-from treadle.engine.chat import Chat
-from treadle.engine.vocabulary import Vocabulary
+from treadle.engine.llm.backends import models, tokenizer_cache
+from treadle.engine.llm.backends.protocol import Chunk
+from treadle.engine.llm.chat import Chat
+from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.testing import ScriptedEngine
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from helpers import call, write
 
-from treadle.engine.admission import Admission
-from treadle.engine.decoder import Decoder, Sampling
+from treadle.engine.llm.admission import Admission
+from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType

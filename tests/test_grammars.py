@@ -11,7 +11,7 @@ from outlines.types import Regex
 from pydantic import BaseModel, Field
 
 from treadle.engine import prompts
-from treadle.engine.backends.scripted import builtin_chat
+from treadle.engine.llm.backends.scripted import builtin_chat
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.expressions import check_name, expression_hole, free_names

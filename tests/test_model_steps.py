@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 
 from treadle import tool
 from treadle.engine import events
-from treadle.engine.interpreter.summary import WORKING_TOKENS
+from treadle.engine.prompts.steps import WORKING_TOKENS
 from treadle.testing import last_turn
 
 GIVE_UP = {"op": "return", "error": "I cannot"}

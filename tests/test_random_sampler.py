@@ -9,7 +9,7 @@ from lib.random_engine import RandomEngine
 
 from treadle import tool
 from treadle.engine import events
-from treadle.engine.interpreter.check import Checker
+from treadle.engine.interpreter.checker import Checker
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.steps import parse_step
 

@@ -18,7 +18,7 @@ import pytest
 from llguidance import LLMatcher
 from pydantic import BaseModel, Field
 
-from treadle.engine.backends.scripted import builtin_chat
+from treadle.engine.llm.backends.scripted import builtin_chat
 from treadle.engine.tools.functions import from_function
 from treadle.grammars import jsontext
 from treadle.grammars.cursor import Cursor

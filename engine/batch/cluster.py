@@ -3,18 +3,19 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 from treadle.engine.batch.workers import BadRow, LocalWorker
-from treadle.engine.results import Effect, RunRequest
-from treadle.engine.session import Caller, Session
-from treadle.engine.threads import in_thread
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Effect
+from treadle.engine.core.threads import in_thread
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.functions import Tool
-from treadle.engine.tools.grants import Grants
 from treadle.grammars.errors import BackendError, TreadleError, UsageError, one_line
 
 _PATIENCE_SECONDS = 900
@@ -24,16 +25,16 @@ _MAX_LOSSES = 5
 class _Host:
     """The actor. A worker's journal would be lost with it, so it keeps none."""
 
-    def __init__(self, recipe: Mapping[str, Any]) -> None:
-        self._recipe = recipe
+    def __init__(self, factory: Callable[[], Resources]) -> None:
+        self._factory = factory
         self._worker: LocalWorker | None = None
 
     async def ready(self) -> TreadleError | None:
         try:
             if not self._worker:
-                session = Session(**{**self._recipe, "grants": Grants(*self._recipe["grants"])})
-                self._worker = LocalWorker(session, Caller(in_bulk=True))
-            await self._worker.session.connect()
+                resources = self._factory()
+                self._worker = LocalWorker(resources, Caller(in_bulk=True))
+            await self._worker.resources.connect()
         except TreadleError as error:
             return error
         return None
@@ -118,11 +119,11 @@ class Cluster:
 
 
 @asynccontextmanager
-async def cluster(address: str, session: Session) -> AsyncIterator[Cluster]:
+async def cluster(address: str, resources: Resources) -> AsyncIterator[Cluster]:
     """A worker for each set of GPUs that one engine needs, or in a cluster without GPUs for each node."""
     if not find_spec("ray"):
         raise UsageError("Ray is not installed: install Treadle with its `ray` extra")
-    for name, target in session.grants.callables.items():
+    for name, target in resources.grants.callables.items():
         if isinstance(target, Tool) and (target.approval or not target.repeatable):
             raise UsageError(
                 f"with Ray a lost worker's rows run again, so {name} must be repeatable and need no approval"
@@ -135,17 +136,17 @@ async def cluster(address: str, session: Session) -> AsyncIterator[Cluster]:
             await in_thread(lambda: ray.init(address, log_to_driver=False, logging_level=logging.ERROR))
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise BackendError(f"cannot reach Ray at {address}: {one_line(error)}") from None
-    arguments, hosts = session.settings.engine_args, []
+    arguments, hosts = resources.settings.engine_args, []
     try:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = arguments.get("tensor_parallel_size", 1) * arguments.get("pipeline_parallel_size", 1)
         needs = [{"num_gpus": gpus} for node in nodes for _ in range(int(node.get("GPU", 0) // gpus))]
         needs = needs or [{"num_cpus": node["CPU"]} for node in nodes if node.get("CPU")]
-        actor: Any = ray.remote(max_restarts=-1, max_concurrency=2 * session.settings.concurrency)(_Host)
-        hosts = [actor.options(**need).remote(session.recipe()) for need in needs]
+        actor: Any = ray.remote(max_restarts=-1, max_concurrency=2 * resources.settings.concurrency)(_Host)
+        hosts = [actor.options(**need).remote(resources.factory()) for need in needs]
         if not hosts:
             raise UsageError(f"the Ray cluster at {address} has no node that can hold an engine")
-        workers = Cluster(ray, hosts, session.settings.concurrency)
+        workers = Cluster(ray, hosts, resources.settings.concurrency)
         try:
             yield workers
         finally:

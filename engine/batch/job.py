@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from treadle.engine.batch.ledger import new_scope
-from treadle.engine.batch.orders import Brief, Order
+from treadle.engine.batch.checkpoint import new_scope
+from treadle.engine.batch.items import BatchConfig, BatchItem
 from treadle.engine.batch.sources import Source
 from treadle.engine.batch.workers import BadRow, Worker, refusal
-from treadle.engine.results import Effect
+from treadle.engine.core.results import Effect
 from treadle.grammars import jsontext
 
 _LOOKAHEAD = 16
@@ -24,55 +24,55 @@ Result = dict[str, Any]
 @dataclass
 class Batch:
     source: Source
-    brief: Brief
+    config: BatchConfig
     worker: Worker
     first: int | None = None
     """Only so many rows."""
 
-    def orders(self) -> Iterator[Order]:
+    def items(self) -> Iterator[BatchItem]:
         """The ids that requests have had are kept on disk, since they would be the one thing that grows."""
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, line) WITHOUT ROWID")
             for number, row in enumerate(islice(self.source.rows(), self.first), 1):
-                order = self.brief.order(number, row, self.source.columns is not None)
-                if order.is_request and row.values.get("id") is not None:
+                item = self.config.item(number, row, self.source.columns is not None)
+                if item.is_request and row.values.get("id") is not None:
                     query = "INSERT INTO ids VALUES (?, ?) ON CONFLICT DO UPDATE SET line = line RETURNING line"
-                    if (line := seen.execute(query, (str(order.id), row.line)).fetchone()[0]) != row.line:
-                        problem = f"line {row.line}: the id {jsontext.dump(order.id)} is already used in line {line}"
-                        order = order._replace(request=None, problem=problem)
-                yield order
+                    if (line := seen.execute(query, (str(item.id), row.line)).fetchone()[0]) != row.line:
+                        problem = f"line {row.line}: the id {jsontext.dump(item.id)} is already used in line {line}"
+                        item = item._replace(request=None, problem=problem)
+                yield item
 
-    async def _execute(self, order: Order, scope: str, again: bool, before: Result | None) -> Result:
+    async def _execute(self, item: BatchItem, scope: str, again: bool, before: Result | None) -> Result:
         """`before` is the result of an earlier try at the row."""
         made = [Effect.model_validate(effect) for effect in (before or {}).get("effects", ())]
         try:
-            name = f"{order.number}-{order.digest[:8]}"
+            name = f"{item.number}-{item.digest[:8]}"
             result = (
-                await self.worker.execute(scope, name, order.request, again, made)
-                if order.request
-                else refusal(str(order.problem), made)
+                await self.worker.execute(scope, name, item.request, again, made)
+                if item.request
+                else refusal(str(item.problem), made)
             )
         except BadRow as error:
-            result = refusal(f"line {order.row.line}: {error}", made)
-        return result | {"id": str(order.id), "line": order.row.line}
+            result = refusal(f"line {item.row.line}: {error}", made)
+        return result | {"id": str(item.id), "line": item.row.line}
 
     async def results(
         self,
-        orders: Iterable[Order],
+        items: Iterable[BatchItem],
         scope: str = "",
         again: bool = False,
-        known: Callable[[Order], Result | None] = lambda order: None,
+        known: Callable[[BatchItem], Result | None] = lambda item: None,
         retry: bool = False,
-    ) -> AsyncGenerator[list[tuple[Order, Result, bool]], None]:
-        """Each order with its result and whether that was `known`, in groups of those that are ready together.
+    ) -> AsyncGenerator[list[tuple[BatchItem, Result, bool]], None]:
+        """Each item with its result and whether that was `known`, in groups of those that are ready together.
 
         With `retry`, a known result that is not done does not count.
         """
         scope, width, loop = scope or new_scope(), self.worker.width, asyncio.get_running_loop()
-        window: deque[tuple[Order, asyncio.Future[Result], bool]] = deque()
+        window: deque[tuple[BatchItem, asyncio.Future[Result], bool]] = deque()
         running: set[asyncio.Future[Result]] = set()
         failures: list[BaseException] = []
-        waiting, moved = iter(orders), asyncio.Event()
+        waiting, moved = iter(items), asyncio.Event()
 
         def ended(task: asyncio.Future[Result]) -> None:
             running.discard(task)
@@ -86,19 +86,19 @@ class Batch:
                     not failures
                     and len(running) < width
                     and len(window) < _LOOKAHEAD * width
-                    and (order := next(waiting, None))
+                    and (item := next(waiting, None))
                 ):
-                    result = known(order)
+                    result = known(item)
                     if stands := bool(result and (result["status"] == "done" or not retry)):
                         (future := loop.create_future()).set_result(result)
                     else:
-                        running.add(future := asyncio.create_task(self._execute(order, scope, again, result)))
+                        running.add(future := asyncio.create_task(self._execute(item, scope, again, result)))
                         future.add_done_callback(ended)
-                    window.append((order, future, stands))
+                    window.append((item, future, stands))
                 ready = []
                 while window and window[0][1].done() and not window[0][1].exception():
-                    order, future, was_known = window.popleft()
-                    ready.append((order, future.result(), was_known))
+                    item, future, was_known = window.popleft()
+                    ready.append((item, future.result(), was_known))
                 if ready:
                     yield ready
                     await asyncio.sleep(0)

@@ -9,19 +9,20 @@ from typing import Any, BinaryIO
 
 from pydantic_core import from_json, to_json
 
-from treadle.engine.batch.orders import Order
-from treadle.engine.data.writing import cell, csv_line, unused
+from treadle.engine.batch.items import BatchItem
+from treadle.engine.core.items import unused
+from treadle.engine.data.writing import cell, csv_line
 from treadle.grammars.errors import Conflict, UsageError
 
 
-def cells_of(order: Order) -> dict[str, Any]:
+def cells_of(item: BatchItem) -> dict[str, Any]:
     """The columns that a row brought. For a request they are its id, its task and its inputs."""
-    cells = order.row.cells
-    if not order.is_request:
+    cells = item.row.cells
+    if not item.is_request:
         return cells
     inputs = cells["inputs"] if isinstance(cells.get("inputs"), dict) else {}
     own = {key: value for key, value in cells.items() if key not in ("id", "inputs", "program", "limits", "labels")}
-    return {"id": order.id, **own, **{unused(name, [*own, "id"]): value for name, value in inputs.items()}}
+    return {"id": item.id, **own, **{unused(name, [*own, "id"]): value for name, value in inputs.items()}}
 
 
 def changed(path: Path) -> Conflict:
@@ -39,10 +40,10 @@ class Layout:
             added = (unused(name, columns) for name in ("answer", "probability", "error"))
             self.header = csv_line([*columns, *added], self._delimiter).encode("utf-8-sig")
 
-    def line(self, order: Order, result: dict[str, Any]) -> bytes:
+    def line(self, item: BatchItem, result: dict[str, Any]) -> bytes:
         if not self._delimiter:
             return to_json(result) + b"\n"
-        cells, probability = cells_of(order), result.get("probability")
+        cells, probability = cells_of(item), result.get("probability")
         added = [result["answer"], probability and round(probability, 4), result["error"]]
         if self._delimiter == ";":  # where that parts the cells, a comma marks the decimals
             added = [str(value).replace(".", ",") if isinstance(value, float) else value for value in added]
@@ -63,7 +64,7 @@ class Layout:
         }
 
 
-class Output:
+class OutputFile:
     """Given all of the job's lines from the first, it checks those that the file has and appends the rest."""
 
     def __init__(self, path: Path) -> None:

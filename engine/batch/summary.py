@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from treadle.engine.results import Record
+from treadle.engine.core.results import Record
 from treadle.grammars import jsontext
 
 _BUCKET = 1.01

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from treadle.engine import continuing
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Effect, Result, Usage
 from treadle.engine.journal.effects import without
 from treadle.engine.journal.store import scoped
-from treadle.engine.results import Effect, Result, RunRequest, Usage
-from treadle.engine.session import Caller, Session
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.resume import Amendments, resume
+from treadle.engine.runtime.runner import run_new
+from treadle.engine.runtime.spec import Caller, RunSpec
 from treadle.grammars.errors import UsageError
 
 
@@ -35,18 +38,18 @@ class BadRow(Exception):
 
 @dataclass
 class LocalWorker:
-    session: Session
+    resources: Resources
     caller: Caller
 
     def __post_init__(self) -> None:
-        self.width = self.session.settings.concurrency
+        self.width = self.resources.settings.concurrency
 
     async def execute(
         self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]
     ) -> dict[str, Any]:
         """A row that may have been begun before goes on from its journal, with its time limit anew."""
-        session, own = self.session, scoped(scope, name)
-        store = session.store if self.caller.stored else None
+        resources, own = self.resources, scoped(scope, name)
+        store = resources.store if self.caller.stored else None
         # A row's runs are named by its number and its content, so a mended row has a run of its own.
         tries = (
             {run: store.history(run) for run in store.named(f"{own.rpartition('-')[0]}-")} if again and store else {}
@@ -58,16 +61,14 @@ class LocalWorker:
             raise BadRow(f"it is not run again: it has called {', '.join(acted)}, and with no store would do so twice")
         caller = replace(self.caller, scope=scope, earlier_effects=earlier if store else ())
         try:
-            job = session.job(name, request, session.limits.changed(request.limits), caller)
+            spec = RunSpec.of(request.model_copy(update={"id": name}), caller, resources)
         except UsageError as error:
             raise BadRow(str(error)) from None
         if own in tries:
-            limits = job.limits.model_copy(update={"seconds": job.limits.seconds + tries[own].seconds})
-            result = await continuing.resume(
-                session, name, continuing.Amendments(limits.model_dump(), request.returns), caller
-            )
+            limits = spec.limits.model_copy(update={"seconds": spec.limits.seconds + tries[own].seconds})
+            result = await resume(resources, name, Amendments(limits.model_dump(), request.returns), caller)
         else:
-            result = await session.begin(job, caller)
+            result = await run_new(resources, spec)
         if result._problem and result._problem.is_outage:
             raise result._problem
         if caller.earlier_effects and result.status != "done":

@@ -61,11 +61,13 @@ class Folder:
             try:
                 self._refresh()
             except (UsageError, OSError) as error:
-                raise StepError(str(error), final=True) from None
+                raise StepError(str(error), retryable=False) from None
             if file is None:
                 return self._corpus
             if (name := Path(file).as_posix()) not in self._texts:
-                raise StepError(f"{self.name} has no file {file!r}; it has {', '.join(self.names[:10])}", final=True)
+                raise StepError(
+                    f"{self.name} has no file {file!r}; it has {', '.join(self.names[:10])}", retryable=False
+                )
             return Corpus(self.name, self._texts[name].text, place=name)
 
     @property

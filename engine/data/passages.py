@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from treadle.engine.results import Source
+from treadle.engine.core.results import Source
 from treadle.grammars import jsontext
 
 PASSAGE_CHARS = 700

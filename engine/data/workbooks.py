@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from treadle.engine.core.items import unused
 from treadle.engine.data.arrow import to_rows
 from treadle.engine.data.blocks import Block
 from treadle.engine.data.grids import Grid
@@ -14,7 +15,6 @@ from treadle.engine.data.lines import Line, quoted
 from treadle.engine.data.options import ReadOptions
 from treadle.engine.data.sheets import Sheet, read_sheets
 from treadle.engine.data.tables import Row
-from treadle.engine.data.writing import unused
 
 
 class Workbook:

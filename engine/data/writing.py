@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from treadle.grammars import jsontext
@@ -22,8 +22,3 @@ def cell(value: Any) -> str:
 def csv_line(values: Iterable[Any], delimiter: str = ",") -> str:
     csv.writer(line := io.StringIO(), delimiter=delimiter).writerow(map(cell, values))
     return line.getvalue()
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    """A name for an added column that replaces none of the user's."""
-    return unused(f"treadle_{name}", taken) if name in taken else name

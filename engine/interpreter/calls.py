@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
-from treadle.engine.chain.driver import Chain
-from treadle.engine.interpreter import improvising, leaves, programs
-from treadle.engine.interpreter.frame import Attempt, Frame
-from treadle.engine.interpreter.ledger import Ledger
-from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter import agent_loop, leaves, programs
+from treadle.engine.interpreter.chain.driver import Chain
+from treadle.engine.interpreter.context import RunContext
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.tool_calls import call_tool
 from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.tools.call_cache import ToolCallCache
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
 from treadle.grammars.errors import StepError, Unconverged
@@ -37,7 +38,9 @@ async def _routine(frame: Frame, routine: Routine, arguments: dict[str, Value]) 
         except ValueError as error:
             raise StepError(f"bad argument {key} for {name}: {error}") from None
     retry = uses_model(frame.run, instructions)
-    return await _nested(frame, name, arguments, routine.returns, lambda new: programs.follow(new, instructions), retry)
+    return await _nested(
+        frame, name, arguments, routine.returns, lambda new: programs.run_program(new, instructions), retry
+    )
 
 
 async def _sub_task(frame: Frame, instruction: Call) -> Value:
@@ -49,13 +52,13 @@ async def _sub_task(frame: Frame, instruction: Call) -> Value:
     if written:
         retry = uses_model(frame.run, written)
         return await _nested(
-            frame, task, given | item, instruction.type, lambda new: programs.follow(new, written), retry
+            frame, task, given | item, instruction.type, lambda new: programs.run_program(new, written), retry
         )
     if instruction.reason:
         return await _nested(frame, task, given | item, instruction.type, _chain, retry=False)
     if instruction.steps:
         return await _nested(frame, task, given | item, instruction.type, None, retry=True)
-    frame.run.budget.check_depth(frame)
+    frame.run.budget.check_depth(frame.depth)
     return await leaves.answer(frame, instruction, given, item.get("item"))
 
 
@@ -63,7 +66,7 @@ async def _chain(frame: Frame) -> Value:
     try:
         return await Chain(frame).finish()
     except Unconverged as error:
-        raise StepError(str(error), final=True, limit=error.diagnosis == "rounds") from None
+        raise StepError(str(error), retryable=False, limit=error.diagnosis == "rounds") from None
 
 
 async def _nested(
@@ -75,22 +78,24 @@ async def _nested(
     retry: bool,
 ) -> Value:
     """Runs `work` in a new frame, or without it lets the model write the steps for the task `title`."""
-    frame.run.budget.check_depth(frame)
-    ledger = Ledger(frame.ledger)
+    frame.run.budget.check_depth(frame.depth)
+    call_cache = ToolCallCache(frame.call_cache)
 
     async def once(path: str, attempt: Attempt) -> Value:
-        ledger.release(0)
-        options = {"stack": (*frame.stack, title), "attempt": attempt, "ledger": ledger, "by_model": work is None}
-        new = frame.child(path, dict(variables), returns, **options)
-        return await programs.framed(new, lambda: work(new) if work else improvising.improvise(new, title))
+        call_cache.release(0)
+        new = frame.child(path, dict(variables), returns, attempt, call_cache)
+        new.stack, new.by_model = (*frame.stack, title), work is None
+        return await programs.in_frame(new, lambda: work(new) if work else agent_loop.run_agent_loop(new, title))
 
     try:
-        return await (frame.run.retrying(frame.step, frame.attempt, once) if retry else once(frame.step, frame.attempt))
+        return await (
+            frame.run.retries.attempt(frame.step, frame.attempt, once) if retry else once(frame.step, frame.attempt)
+        )
     except StepError as error:
         raise error if str(error).startswith(f"in {title[:40]!r}") else error.within(f"in {title[:40]!r}") from None
 
 
-def uses_model(run: Run, instructions: Iterable[Instruction], seen: frozenset[str] = frozenset()) -> bool:
+def uses_model(run: RunContext, instructions: Iterable[Instruction], seen: frozenset[str] = frozenset()) -> bool:
     """Whether they could turn out differently on a retry. Tools have retries of their own."""
     for instruction in instructions:
         if isinstance(instruction, Loop | Call) and instruction.do:

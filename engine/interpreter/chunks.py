@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from treadle.engine.data.passages import Corpus
-from treadle.engine.interpreter.run import Run
+from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.siblings import Abandoned, Siblings
 from treadle.grammars.errors import Paused, StepError, TreadleError
 
@@ -17,9 +17,9 @@ def chunk_tokens(context: int) -> int:
     return min(_CHUNK_TOKENS, context // 3)
 
 
-async def text_chunks(run: Run, corpus: Corpus, size: int | None = None) -> list[Corpus]:
+async def text_chunks(run: RunContext, corpus: Corpus, size: int | None = None) -> list[Corpus]:
     """A text cut by the model's own tokenizer. Each chunk knows its page and line, and together they are the text."""
-    decoder, text, start = await run.decoder(), corpus.value, corpus.start
+    decoder, text, start = await run.model.decoder(), corpus.value, corpus.start
     spans = await asyncio.to_thread(list, decoder.vocabulary.split(text, size or chunk_tokens(decoder.profile.context)))
     chunks, line, page = [], start.line or 1, start.page or int("\f" in text)
     for begin, end in spans:
@@ -30,7 +30,7 @@ async def text_chunks(run: Run, corpus: Corpus, size: int | None = None) -> list
 
 
 async def concurrently(
-    run: Run,
+    run: RunContext,
     count: int,
     work: Callable[[int], Awaitable[T]],
     done: Mapping[int, T] | None = None,
@@ -59,7 +59,7 @@ async def concurrently(
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(count - len(results), run.settings.concurrency)):
+            for _ in range(min(count - len(results), run.concurrency)):
                 group.create_task(worker())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from errors.exceptions[0].__cause__
@@ -68,7 +68,7 @@ async def concurrently(
         if not isinstance(error, StepError):
             raise error
         others = f" (and {len(failures) - 1} more failed)" if len(failures) > 1 else ""
-        raise StepError(f"{error}{others}", final=error.final, limit=error.status == "limit")
+        raise StepError(f"{error}{others}", retryable=error.retryable, limit=error.status == "limit")
     if pauses:
         raise pauses[min(pauses)]
     return [results[index] for index in range(count)]

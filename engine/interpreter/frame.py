@@ -2,34 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from treadle.engine import events
-from treadle.engine.data.passages import Corpus
-from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.core import events
+from treadle.engine.core.results import LoopReport
+from treadle.engine.interpreter.context import RunContext
+from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value
-from treadle.engine.results import LoopReport
+from treadle.engine.tools.call_cache import ToolCallCache
 from treadle.grammars.errors import StepError
 from treadle.grammars.types import ValueType
-
-if TYPE_CHECKING:
-    from treadle.engine.interpreter.run import Run
-
-
-@dataclass(frozen=True, slots=True)
-class Attempt:
-    """What a retry knows of the tries before it."""
-
-    number: int = 0
-    error: str = ""
-    cap_scale: int = 1
-    temperature: float = 0.0
-    """That of a first attempt."""
-
-    def after(self, error: str, capped: bool = False) -> Attempt:
-        return Attempt(self.number + 1, error, self.cap_scale * (2 if capped else 1), self.temperature)
 
 
 @dataclass(slots=True)
@@ -41,7 +26,9 @@ class Allowance:
 
 @dataclass(slots=True)
 class Frame:
-    run: Run
+    """One task, routine or loop body while it runs."""
+
+    run: RunContext
     variables: dict[str, Value]
     returns: ValueType
     stack: tuple[str, ...]
@@ -50,8 +37,8 @@ class Frame:
     """The path without items and attempts: the same for every run of one written instruction."""
     counter: int = 0
     restarts: int = 0
-    attempt: Attempt = Attempt()
-    ledger: Ledger = field(default_factory=Ledger)
+    attempt: Attempt = field(default_factory=Attempt)
+    call_cache: ToolCallCache = field(default_factory=ToolCallCache)
     allowance: Allowance | None = None
     siblings: Siblings | None = None
     """The items of the innermost loop that this frame lies in."""
@@ -82,42 +69,59 @@ class Frame:
     def found_nothing(self) -> bool:
         """Whether the model's latest result is that it looked in vain, so that it may answer "not found"."""
         latest = next(reversed(self.variables.values()), None)
-        if not (self.by_model and latest and latest.missed):
+        if not (self.by_model and latest and latest.not_found):
             return False
         return latest.data is None or all(item is None for item in latest.data)
 
     def get(self, name: str) -> Value:
         if name not in self.variables:
-            raise StepError(f"there is no variable named {name}", final=True)
+            raise StepError(f"there is no variable named {name}", retryable=False)
         return self.variables[name]
 
-    def take_changes(self) -> bool:
-        """Sets the variables that a fork changed before this step, and says whether there were any."""
-        if changes := self.run.past.get(events.VariablesSet, self.step):
-            self.variables |= {name: Value(data, Corpus(name, data)) for name, data in changes.variables.items()}
-        return bool(changes)
+    @property
+    def instructions_left(self) -> int:
+        """What the model may still write here, keeping back a return for each frame that waits for this one."""
+        return (self.allowance.left if self.allowance else self.run.budget.instructions_left) - self.waiting
 
-    def child(self, path: str, variables: dict[str, Value], returns: ValueType, **changes: Any) -> Frame:
+    def start_step(self, started: Callable[[str | None], events.Event]) -> None:
+        """Counts the current instruction, and emits the event that `started` makes of its site if it was counted.
+
+        A written instruction counts once, however many items and retries run it.
+        """
+        budget, site = self.run.budget, f"{self.site}/{self.counter}"
+        if self.by_model and self.allowance:
+            self.allowance.left -= 1
+        elif self.by_model or not budget.has_counted(site):
+            self.run.log.emit_paid(started(site), lambda: budget.take_instruction(site))
+            return
+        self.run.log.emit(started(None))
+
+    def child(
+        self, path: str, variables: dict[str, Value], returns: ValueType, attempt: Attempt, calls: ToolCallCache
+    ) -> Frame:
         """A frame under the current instruction, which sees only `variables`."""
-        fields = {
-            "stack": self.stack,
-            "attempt": self.attempt,
-            "ledger": Ledger(self.ledger),
-            "allowance": self.allowance,
-            "siblings": self.siblings,
-            "waiting": self.waiting + self.by_model,
-        }
-        site = f"{self.site}/{self.counter}"
-        return Frame(self.run, variables, returns, path=path, site=site, **{**fields, **changes})
+        return Frame(
+            self.run,
+            variables,
+            returns,
+            self.stack,
+            path,
+            site=f"{self.site}/{self.counter}",
+            attempt=attempt,
+            call_cache=calls,
+            allowance=self.allowance,
+            siblings=self.siblings,
+            waiting=self.waiting + self.by_model,
+        )
 
     def result(self, value: Value) -> Value:
         """`value` as this frame's result, checked against the type that its caller asked for."""
-        missed = value.data is None and value.missed
+        not_found = value.data is None and value.not_found
         data = value.data
         if self.returns.kinds == {"string"} and not self.returns.labels and type(data) in (int, float):
             data = str(data)
         try:
-            data = None if missed else self.returns.check(data)
+            data = None if not_found else self.returns.check(data)
         except ValueError as error:
             raise StepError(f"the value returned has the wrong type: {error}") from None
-        return replace(value, data=data, missed=missed, loops=tuple(self.loops))
+        return replace(value, data=data, not_found=not_found, loops=tuple(self.loops))

@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 
-from treadle.engine import events, prompts
+from treadle.engine.core import events
 from treadle.engine.data.passages import Corpus, as_text, cite
 from treadle.engine.interpreter import reading
 from treadle.engine.interpreter.chunks import chunk_tokens, concurrently, text_chunks
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.interpreter.question import Question, TooLong
-from treadle.engine.interpreter.summary import full_context
+from treadle.engine.interpreter.question import ask, room_for
 from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.prompts import leaf_texts
+from treadle.engine.prompts.leaves import Question, TooLong
+from treadle.engine.prompts.room import full_context
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Call
@@ -25,15 +27,15 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
     materials = [*given.values(), *([item] if item else [])]
     question = _question(frame, call, nullable=bool(materials) and not call.type.labels)
     if materials and all(value.data is None or value.passages == () for value in materials):
-        return Value(None, missed=True)
+        return Value(None, not_found=True)
     value = await _answer(frame, frame.step, question, given, item)
-    if value.missed and any(known.searched for known in given.values()):
+    if value.not_found and any(known.searched for known in given.values()):
         # The best matches of a search do not show that the rest is silent.
         given = {name: await _widened(frame, name, known, question.task) for name, known in given.items()}
         materials = [*given.values(), *([item] if item else [])]
         if any(known.passages for known in given.values()):
             value = await _answer(frame, f"{frame.step}s", question, given, item)
-    if value.missed or (call.type.labels and (item or not frame.run.cites)):
+    if value.not_found or (call.type.labels and (item or not frame.run.cites)):
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
@@ -62,11 +64,11 @@ async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
 
 
 async def _answer(frame: Frame, path: str, question: Question, given: Mapping[str, Value], item: Value | None) -> Value:
-    named = prompts.materials_text({name: as_text(value.data) for name, value in given.items()}, item is not None)
+    named = leaf_texts.materials_text({name: as_text(value.data) for name, value in given.items()}, item is not None)
     material, shared = (as_text(item.data), named) if item else (named, "")
     for _ in range(_MAX_ROUNDS):
         try:
-            return await question.ask(frame.run, path, frame.attempt, material, shared)
+            return await ask(frame.run, question, path, frame.attempt, material, shared)
         except TooLong:
             if len(shared) > len(material):
                 material, shared = shared, material
@@ -74,32 +76,32 @@ async def _answer(frame: Frame, path: str, question: Question, given: Mapping[st
         if isinstance(notes, Value):
             return notes
         material, path = notes, f"{path}+"
-    raise StepError("the notes on a long text did not get shorter; raise --context", final=True, limit=True)
+    raise StepError("the notes on a long text did not get shorter; raise --context", retryable=False, limit=True)
 
 
 async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shared: str) -> Value | str:
     """Asks about each chunk. Gives the answer where code can merge theirs, and otherwise notes to ask about again."""
     run, kinds = frame.run, question.returns.kinds
-    context = (await run.decoder()).profile.context
+    context = (await run.model.decoder()).profile.context
     joins = question.returns.core.keys() <= {"type", "items"} and kinds == {"array"}
     each = replace(question, nullable=True)
     if not joins and (question.returns.labels or not kinds <= {"string", "integer", "number"}):
-        each = Question(prompts.note_task(question.task), ValueType.of("text"), nullable=True)
-    if (room := min(await each.room(run, shared), await question.room(run, shared))) < _LEAST_CHUNK:
+        each = Question(leaf_texts.note_task(question.task), ValueType.of("text"), nullable=True)
+    if (room := min(await room_for(run, each, shared), await room_for(run, question, shared))) < _LEAST_CHUNK:
         raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)
     chunks = await text_chunks(run, Corpus("", text), min(room, chunk_tokens(context)))
     run.start_loop(path, len(chunks), [len(chunk.value) for chunk in chunks])
 
     async def one(index: int) -> Value:
-        value = await each.ask(run, f"{path}:{index}", frame.attempt, chunks[index].value, shared)
-        run.emit(events.ItemFinished(f"{path}:{index}", value.data))
+        value = await ask(run, each, f"{path}:{index}", frame.attempt, chunks[index].value, shared)
+        run.log.emit(events.ItemFinished(f"{path}:{index}", value.data))
         return value
 
-    found = [value.data for value in await concurrently(run, len(chunks), one) if not value.missed]
+    found = [value.data for value in await concurrently(run, len(chunks), one) if not value.not_found]
     if not found and question.nullable:
-        return Value(None, missed=True)
+        return Value(None, not_found=True)
     if joins:
         return Value([entry for part in found for entry in part])
     if each.task == question.task and len(found) == 1:
         return Value(found[0])
-    return prompts.notes_text([note if isinstance(note, str) else jsontext.dump(note) for note in found])
+    return leaf_texts.notes_text([note if isinstance(note, str) else jsontext.dump(note) for note in found])

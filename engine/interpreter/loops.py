@@ -5,15 +5,17 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from treadle.engine import events
+from treadle.engine.core import events
+from treadle.engine.core.items import loop_item, loop_rows
+from treadle.engine.core.results import LoopReport, Skipped
 from treadle.engine.data.passages import Corpus
-from treadle.engine.interpreter import calls, programs
+from treadle.engine.interpreter import calls, programs, recorded
 from treadle.engine.interpreter.chunks import concurrently, text_chunks
-from treadle.engine.interpreter.frame import Allowance, Attempt, Frame
-from treadle.engine.interpreter.ledger import Ledger
+from treadle.engine.interpreter.frame import Allowance, Frame
+from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value, sources_of
-from treadle.engine.results import LoopReport, Skipped
+from treadle.engine.tools.call_cache import ToolCallCache
 from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
@@ -28,7 +30,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
     rows, items = await _items(frame, instruction)
     first = instruction.do[0]
     if isinstance(first, Call) and isinstance(run.callables.get(name := first.name or ""), Tool):
-        if run.budget.calls_left(name) < len(items) and not run.past.get(events.LoopStarted, path):
+        if run.budget.calls_left(name) < len(items) and not recorded.has(run, events.LoopStarted, path):
             run.budget.refuse("tool_calls", f"{len(items)} calls of {name}")
     is_text = isinstance(frame.get(instruction.over).data, str)
     run.start_loop(path, len(items), list(map(len, rows)) if is_text else ())
@@ -37,35 +39,31 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
     skipped: dict[int, Skipped] = {}
 
     def restored(index: int) -> Value | None:
-        """An item that the past has finished. A replay executes it again instead."""
-        done = run.past.get(events.ItemFinished, f"{path}:{index}")
-        if not done or done.nested or run.past.replaying:
+        if not (done := recorded.finished_item(frame, f"{path}:{index}")):
             return None
-        for call in done.calls:
-            frame.ledger.restore(run.past.entry(call))
         if done.skipped is not None:
             skipped[index] = Skipped(loop=path, item=index, reason=done.skipped)
-        run.listener(done, True)
-        return Value(done.value, sources=tuple(done.sources), missed=done.missed, probability=done.probability)
+        return Value(done.value, sources=tuple(done.sources), not_found=done.missed, probability=done.probability)
 
     async def one(index: int) -> Value:
-        ledger, where = Ledger(frame.ledger), f"{path}:{index}"
+        call_cache, where = ToolCallCache(frame.call_cache), f"{path}:{index}"
         variables = {**frame.variables, "item": items[index]}
 
         async def once(path: str, attempt: Attempt) -> Value:
-            ledger.release(0)
-            fresh = {"allowance": Allowance(run.limits.item_instructions), "waiting": 0, "is_body": True}
-            body = frame.child(path, dict(variables), _ANY, attempt=attempt, ledger=ledger, siblings=siblings, **fresh)
-            return await programs.follow(body, instruction.do)
+            call_cache.release(0)
+            body = frame.child(path, dict(variables), _ANY, attempt, call_cache)
+            body.allowance, body.waiting = Allowance(run.limits.item_instructions), 0
+            body.is_body, body.siblings = True, siblings
+            return await programs.run_program(body, instruction.do)
 
         try:
-            value = await (run.retrying(where, frame.attempt, once) if retry else once(where, frame.attempt))
+            value = await (run.retries.attempt(where, frame.attempt, once) if retry else once(where, frame.attempt))
         except programs.Skip as reason:
             value, skipped[index] = Value(None), Skipped(loop=path, item=index, reason=str(reason))
         except StepError as error:
             raise error.within(f"item {index} of {instruction.over}") from None
-        outcome = (value.data, value.probability, skipped[index].reason if index in skipped else None, value.missed)
-        run.emit(events.ItemFinished(where, *outcome, value.sources, ledger.paths(), bool(value.loops)))
+        outcome = (value.data, value.probability, skipped[index].reason if index in skipped else None, value.not_found)
+        run.log.emit(events.ItemFinished(where, *outcome, value.sources, call_cache.paths(), bool(value.loops)))
         await asyncio.sleep(0)  # a body that never waits must not hold up other runs, or its own time limit
         return value
 
@@ -77,7 +75,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         over=instruction.over,
         items=len(items),
         counts=_counts(instruction, results),
-        not_found=[index for index, value in enumerate(values) if value.missed],
+        not_found=[index for index, value in enumerate(values) if value.not_found],
         skipped=[skipped[index] for index in sorted(skipped)],
         rows=rows,
         results=results,
@@ -86,7 +84,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
     inner = (nested for value in values for nested in value.loops)
     source = frame.get(instruction.over)
     sources = sources_of(values) or source.sources
-    return Value(results, sources=sources, missed=bool(report.not_found), loops=(report, *inner))
+    return Value(results, sources=sources, not_found=bool(report.not_found), loops=(report, *inner))
 
 
 async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value]]:
@@ -102,13 +100,13 @@ async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value
     entries = list(enumerate(source.data) if isinstance(source.data, list) else source.data.items())
     if len(entries) > frame.run.limits.items:
         frame.run.budget.refuse("items", f"{name} has {len(entries)} items")
-    rows = source.data if isinstance(source.data, list) else [{"key": key, "value": value} for key, value in entries]
+    rows = loop_rows(source.data)
     items = []
     for index, ((key, entry), row) in enumerate(zip(entries, rows, strict=True)):
         if field is not None and not (isinstance(row, dict) and field in row):
             known = f"; it has {', '.join(list(row)[:20])}" if isinstance(row, dict) else ""
             raise StepError(f"item {index} of {name} has no field {field!r}{known}")
-        item = Value(row if field is None else row[field], source.corpus and source.corpus.part(key, entry))
+        item = Value(loop_item(row, field), source.corpus and source.corpus.part(key, entry))
         items.append(replace(item, passages=source.passages[index : index + 1]) if source.passages else item)
     return rows, items
 

@@ -1,14 +1,14 @@
 """One instruction, from counting it to recording what it changed."""
 
 from dataclasses import replace
+from functools import partial
 
-from treadle.engine import events
-from treadle.engine.interpreter import calls, loops, reading
+from treadle.engine.core import events
+from treadle.engine.core.previews import describe
+from treadle.engine.interpreter import calls, loops, reading, recorded
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.interpreter.previews import describe
 from treadle.engine.interpreter.values import Value, sources_of
-from treadle.engine.journal.past import Unrecorded, ValueDifference
-from treadle.engine.sandbox import too_large
+from treadle.engine.tools.sandbox import too_large
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
@@ -26,17 +26,22 @@ class AssertionFailed(StepError):
 async def step(frame: Frame, instruction: Instruction) -> Value:
     """Raises StepError, having changed no variable."""
     run, path = frame.run, frame.step
-    run.emit(events.StepStarted(path, instruction, frame.stack, run.budget.take_instruction(frame)))
-    made = len(frame.ledger.entries)
+    frame.start_step(partial(events.StepStarted, path, instruction, frame.stack))
+    made = len(frame.call_cache.entries)
     try:
-        _restore_failure(frame)
-        value = await (_as_recorded if run.past.is_settled(path) else _execute)(frame, instruction)
+        value = await recorded.outcome(frame, lambda: _execute(frame, instruction))
         if not isinstance(instruction, Return) and jsontext.size(value.data) > run.limits.value_bytes:
             raise too_large(run.limits)
     except StepError as error:
-        run.emit(
+        run.log.emit(
             events.StepFinished(
-                path, instruction, {}, str(error), error.final, error.status == "limit", frame.ledger.paths(made)
+                path,
+                instruction,
+                {},
+                str(error),
+                not error.retryable,
+                error.status == "limit",
+                frame.call_cache.paths(made),
             )
         )
         raise
@@ -46,31 +51,8 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
         if instruction.into:
             frame.variables[instruction.into] = value
             changed[instruction.into] = value.data
-    run.emit(events.StepFinished(path, instruction, changed, None))
+    run.log.emit(events.StepFinished(path, instruction, changed, None))
     return value
-
-
-def _restore_failure(frame: Frame) -> None:
-    """Raises a recorded failure that would not come again by itself: one of a limit, or of items racing each other."""
-    past = frame.run.past
-    if (end := past.get(events.StepFinished, frame.step)) and end.error:
-        if end.limit or past.get(events.LoopStarted, end.path) or past.is_settled(end.path):
-            for call in end.calls:
-                frame.ledger.restore(past.entry(call))
-            raise StepError(end.error, final=end.final, limit=end.limit)
-
-
-async def _as_recorded(frame: Frame, instruction: Instruction) -> Value:
-    """A step that another release finished keeps its value. Executing it only recovers its sources and its calls."""
-    past = frame.run.past
-    try:
-        value = await _execute(frame, instruction)
-    except (StepError, Unrecorded, ValueDifference):
-        value = Value(None)
-    if not (recorded := past.value_of(frame.step)) or (recorded[0] is not None and recorded[0] == value.data):
-        return value
-    missed = recorded[0] is None and (value.missed or "null" not in frame.returns.kinds)
-    return Value(recorded[0], sources=value.sources, missed=missed, loops=value.loops)
 
 
 async def _execute(frame: Frame, instruction: Instruction) -> Value:
@@ -97,7 +79,7 @@ async def _returned(frame: Frame, instruction: Return) -> Value:
         raise StepError(instruction.error)
     if instruction.expr is not None:
         return await _evaluate(frame, instruction.expr)
-    return Value(instruction.value, sources=sources_of(frame.variables.values()), missed=frame.found_nothing)
+    return Value(instruction.value, sources=sources_of(frame.variables.values()), not_found=frame.found_nothing)
 
 
 async def _evaluate(frame: Frame, expr: str) -> Value:
@@ -106,5 +88,5 @@ async def _evaluate(frame: Frame, expr: str) -> Value:
         return replace(used[expr], loops=())
     variables = {name: value.data for name, value in used.items()}
     data = await frame.run.sandbox.evaluate(expr, variables, frame.run.limits)
-    missed = data is None and any(value.missed for value in used.values())
-    return Value(data, sources=sources_of(used.values()), missed=missed)
+    not_found = data is None and any(value.not_found for value in used.values())
+    return Value(data, sources=sources_of(used.values()), not_found=not_found)

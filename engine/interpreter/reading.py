@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from treadle.engine import events, prompts
+from treadle.engine.core import events
 from treadle.engine.data.passages import Corpus, Passage, as_text, support
 from treadle.engine.interpreter.chunks import chunk_tokens, concurrently
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.interpreter.question import Question, TooLong
-from treadle.engine.interpreter.summary import full_context
+from treadle.engine.interpreter.question import ask, room_for
 from treadle.engine.interpreter.values import Value
+from treadle.engine.prompts import leaf_texts
+from treadle.engine.prompts.leaves import Question, TooLong
+from treadle.engine.prompts.room import full_context
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Read, Reference
 from treadle.grammars.types import ValueType
@@ -38,7 +40,7 @@ async def read(frame: Frame, instruction: Read) -> Value:
 
 async def _corpus(frame: Frame, instruction: Read) -> Corpus:
     name = instruction.source
-    if name not in frame.variables and (folder := frame.run.grants.folders.get(name)):
+    if name not in frame.variables and (folder := frame.run.folders.get(name)):
         return await asyncio.to_thread(folder.corpus, instruction.file)
     value = frame.get(name)
     return value.corpus or Corpus(name, value.data)
@@ -47,15 +49,15 @@ async def _corpus(frame: Frame, instruction: Read) -> Corpus:
 def as_value(passages: Sequence[Passage]) -> Value:
     data = [{"place": passage.place, "text": passage.text.strip()} for passage in passages]
     sources = tuple(passage.source() for passage in passages)
-    return Value(data, passages=tuple(passages), sources=sources, missed=not passages)
+    return Value(data, passages=tuple(passages), sources=sources, not_found=not passages)
 
 
 async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Passage]:
     """Has the model look at every part of a corpus. Only what a passage really holds counts as found."""
     run = frame.run
-    decoder = await run.decoder()
-    question = Question(prompts.scan_task(query), ValueType.of("text"), nullable=True)
-    size = min(await question.room(run), chunk_tokens(decoder.profile.context))
+    decoder = await run.model.decoder()
+    question = Question(leaf_texts.scan_task(query), ValueType.of("text"), nullable=True)
+    size = min(await room_for(run, question), chunk_tokens(decoder.profile.context))
 
     def grouped() -> list[list[Passage]]:
         groups: list[list[Passage]] = []
@@ -75,12 +77,12 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
 
     async def one(index: int) -> list[Passage]:
         try:
-            quote = (await question.ask(run, f"{path}:{index}", frame.attempt, _shown(groups[index]))).data
+            quote = (await ask(run, question, f"{path}:{index}", frame.attempt, _shown(groups[index]))).data
         except TooLong:
             raise full_context(
                 "a search and one passage", decoder.profile.context + 1, decoder.profile.context
             ) from None
-        run.emit(events.ItemFinished(f"{path}:{index}", quote))
+        run.log.emit(events.ItemFinished(f"{path}:{index}", quote))
         scores = [support(passage, quote) for passage in groups[index]] if quote else [0.0]
         return [groups[index][scores.index(max(scores))]] if max(scores) >= _SUPPORTED else []
 

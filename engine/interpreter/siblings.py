@@ -18,7 +18,7 @@ class Siblings:
     outer: Siblings | None
     """Those of the loop around this one."""
     retried: bool
-    """An item that fails gets another attempt, unless its error is final."""
+    """An item that fails gets another attempt, if its error is retryable."""
     recovers: bool
     """If this loop fails, a model gets to see that before the loop around it does."""
     failed: bool = False
@@ -26,7 +26,7 @@ class Siblings:
     def fail(self, error: TreadleError) -> None:
         self.failed = True
         if self.outer and not (
-            isinstance(error, StepError) and (self.recovers or (self.outer.retried and not error.final))
+            isinstance(error, StepError) and (self.recovers or (self.outer.retried and error.retryable))
         ):
             self.outer.fail(error)
 

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from treadle.engine import events
-from treadle.engine.interpreter.frame import Attempt, Frame
-from treadle.engine.interpreter.ledger import Entry
-from treadle.engine.interpreter.run import Run
-from treadle.engine.results import Pending, PendingReason
+from treadle.engine.core import events
+from treadle.engine.core.results import Pending, PendingReason
+from treadle.engine.interpreter import recorded
+from treadle.engine.interpreter.context import RunContext
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.retries import Attempt
+from treadle.engine.tools.call_cache import CachedCall
 from treadle.engine.tools.functions import OutcomeUnknown, Tool
 from treadle.engine.tools.turns import Turn
 from treadle.grammars import jsontext
@@ -29,39 +31,47 @@ class DoNotRepeat(StepError):
 
 async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
     run, name, step = frame.run, tool.signature.name, frame.step
-    key, begun = (name, jsontext.fingerprint(given)), run.past.get(events.ToolStarted, step)
-    if not begun and (entry := frame.ledger.reuse(key)):
+    key, begun = (name, jsontext.fingerprint(given)), recorded.has(run, events.ToolStarted, step)
+    if not begun and (entry := frame.call_cache.reuse(key)):
         if entry.error is not None:
-            raise StepError(entry.error, final=True)
+            raise StepError(entry.error, retryable=False)
         return entry.value
     carried = None if begun or tool.repeatable else run.earlier.take(name, given)
-    prepared = [] if begun or carried else [_admit(run, step, tool, given)]
+    is_decided = begun or carried or recorded.has(run, events.ToolFinished, step)
+    prepared = [] if is_decided else [_admit(run, step, tool, given)]
     turn = Turn() if tool.repeatable or tool.concurrent else run.turns[name]
 
     async def once(path: str, attempt: Attempt) -> Any:
-        end = run.past.get(events.ToolFinished, path)
-        if end := end or (carried and events.ToolFinished(path, name, carried.result, None)):
-            run.emit(events.ToolStarted(path, name, given, tool.repeatable))
-        else:
+        intent = events.ToolStarted(path, name, given, tool.repeatable)
+
+        async def make() -> events.ToolFinished:
+            if carried:
+                run.log.emit(intent)
+                return events.ToolFinished(path, name, carried.result, None)
             if attempt.number:
                 await asyncio.sleep(_FIRST_PAUSE * 4 ** (attempt.number - 1))
             # A tool may change its arguments, so each attempt gets its own.
             arguments = prepared.pop() if prepared else _arguments(tool, given)
             async with turn.lock:
-                end = await _invoke(frame, path, tool, given, arguments, turn)
-        run.emit(end)
-        if end.error is None or not (tool.repeatable or end.fault == "refused"):
-            frame.ledger.record(Entry(path, key, tool.repeatable, end.value, end.error))
-        return _value(end, final=not tool.repeatable)
+                return await _invoke(frame, tool, intent, arguments, turn)
 
-    return await (run.retrying(step, Attempt(), once) if tool.repeatable else once(step, Attempt()))
-
-
-def _value(end: events.ToolFinished, final: bool = False) -> Any:
-    if end.error is not None:
+        if is_finished := recorded.has(run, events.ToolFinished, path) and recorded.has(run, events.ToolStarted, path):
+            run.log.emit(intent)
+        end = await run.log.memoize(events.ToolFinished, path, make)
+        if is_finished:
+            run.log.emit(end)
+        was_made = end.fault not in ("arguments", "refused")
+        if end.error is None or (was_made and not tool.repeatable):
+            frame.call_cache.record(CachedCall(path, key, tool.repeatable, end.value, end.error))
+        if end.error is None:
+            return end.value
         kind = StepError if end.fault in ("arguments", "raised") else DoNotRepeat
-        raise kind(end.error, final=final or end.fault in ("result", "refused"))
-    return end.value
+        raise kind(
+            end.error, retryable=end.fault == "arguments" or (tool.repeatable and was_made and end.fault != "result")
+        )
+
+    is_retried = tool.repeatable and (begun or not is_decided)
+    return await (run.retries.attempt(step, Attempt(), once) if is_retried else once(step, Attempt()))
 
 
 def _arguments(tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -71,44 +81,40 @@ def _arguments(tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
         raise StepError(f"bad arguments for {tool.signature.name}: {error}") from None
 
 
-def _admit(run: Run, path: str, tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
+def _admit(run: RunContext, path: str, tool: Tool, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """The arguments as the tool takes them, if they are valid and the call has the approval that it needs."""
     name = tool.signature.name
-    if end := run.past.get(events.ToolFinished, path):
-        _value(end)
     try:
         arguments = _arguments(tool, given)
     except StepError as error:
-        run.emit(events.ToolFinished(path, name, None, str(error), "arguments"))
+        run.log.emit(events.ToolFinished(path, name, None, str(error), "arguments"))
         raise
     repeats = run.earlier.may_repeat(name, given)
-    if (repeats or tool.approval) and not run.past.holds(events.Approved(path, name, given)):
+    if (repeats or tool.approval) and not run.log.cache.holds(events.Approved(path, name, given)):
         _pause(run, path, name, given, "repeat" if repeats else "approval")
     return arguments
 
 
-def _pause(run: Run, path: str, name: str, given: Mapping[str, Any], why: PendingReason) -> NoReturn:
+def _pause(run: RunContext, path: str, name: str, given: Mapping[str, Any], why: PendingReason) -> NoReturn:
     run.pending.append(Pending(step=path, tool=name, arguments=dict(given), reason=why))
     raise Paused(f"the call of {name} at step {path} {_WAITS_BECAUSE[why]}")
 
 
 async def _invoke(
-    frame: Frame, path: str, tool: Tool, given: Mapping[str, Any], arguments: Mapping[str, Any], turn: Turn
+    frame: Frame, tool: Tool, intent: events.ToolStarted, arguments: Mapping[str, Any], turn: Turn
 ) -> events.ToolFinished:
-    run, name, seconds = frame.run, tool.signature.name, frame.run.limits.tool_seconds
+    run, path, name, seconds = frame.run, intent.path, intent.name, frame.run.limits.tool_seconds
 
     def failed(fault: events.Fault, error: str) -> events.ToolFinished:
         return events.ToolFinished(path, name, None, f"{name} {error}", fault)
 
-    run.past.need(path, f"a call of {name}")
-    if run.past.holds(intent := events.ToolStarted(path, name, given, tool.repeatable)) and not tool.repeatable:
-        _pause(run, path, name, given, "interrupted")
+    if run.log.cache.holds(intent) and not tool.repeatable:
+        _pause(run, path, name, intent.arguments, "interrupted")
     if not tool.repeatable and not await turn.is_free():
         return failed("refused", "is still busy with a call that timed out")
     if frame.siblings:
         frame.siblings.check()
-    run.budget.take_call(path, name)
-    run.emit(intent)
+    run.log.emit_paid(intent, lambda: run.budget.take_call(name))
     turn.begin(running := tool.start(arguments, run.tool_loop), seconds)
     watched = asyncio.wrap_future(running)
     try:

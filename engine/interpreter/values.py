@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from treadle.engine.core.results import LoopReport, Source
 from treadle.engine.data.passages import Corpus, Passage
-from treadle.engine.results import LoopReport, Source
 
 MAX_SOURCES = 50
 
@@ -21,7 +21,7 @@ class Value:
     searched: Corpus | None = None
     """Where those passages were picked from, if the rest of it has not been looked at."""
     sources: tuple[Source, ...] = ()
-    missed: bool = False
+    not_found: bool = False
     """Something that was looked for was not found."""
     probability: float | None = None
     loops: tuple[LoopReport, ...] = ()

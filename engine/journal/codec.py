@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from treadle.engine import events
-from treadle.engine.decoder import Cost, Output
-from treadle.engine.journal.setup import Setup
-from treadle.engine.results import LoopReport, Result, RunRequest, Source
+from treadle.engine.core import events
+from treadle.engine.core.outputs import Cost, Output
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import LoopReport, Result, Source
+from treadle.engine.core.setup import Setup
 from treadle.grammars.instructions import INSTRUCTION, Closed
 
 _LARGE, _LARGE_IF_REPEATED = 512, 96

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from treadle.engine import events
-from treadle.engine.results import Effect
+from treadle.engine.core import events
+from treadle.engine.core.results import Effect
 from treadle.grammars import jsontext
 
 

@@ -1,13 +1,16 @@
 """A stored run, read back."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
-from treadle.engine import events
+from treadle.engine.core import events
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Effect, Result, Status
+from treadle.engine.core.setup import Setup
 from treadle.engine.journal.effects import effects_in
-from treadle.engine.journal.setup import Setup
-from treadle.engine.results import Effect, Result, RunRequest, Status, Usage
+from treadle.engine.journal.export import export
+from treadle.engine.journal.usage import UsageMeter
 from treadle.grammars.types import ValueType
 
 E = TypeVar("E", bound=events.Event)
@@ -68,23 +71,16 @@ class History:
         """Its calls with effects. Undoing a step does not undo those, so they all count."""
         return effects_in(event for _, _, event in self.everything)
 
+    def meter(self) -> UsageMeter:
+        return UsageMeter((stored.event for stored in self.everything), (stored.event for stored in self.standing))
+
     @property
     def result(self) -> Result:
         """How it ended, or how far it has come."""
         if isinstance(last := self.everything[-1].event, events.RunFinished):
             ended = last.result
             return ended if ended.status == "done" else ended.model_copy(update={"effects": self.effects})
-        outputs = [event for _, _, event in self.everything if isinstance(event, events.Decoded)]
-        counted = sum(
-            isinstance(event, events.StepStarted | events.RoundStarted) and bool(event.counted)
-            for _, _, event in self.standing
-        )
-        usage = Usage(
-            **{name: sum(getattr(e.output.cost, name) for e in outputs) for name in Usage.TOKENS},
-            instructions=counted,
-            discarded_outputs=sum(bool(e.discarded) for e in outputs),
-            seconds=round(self.seconds, 4),
-        )
+        usage = self.meter().usage(self.seconds)
         status: Status = "running" if self.live else "cancelled"
         error, notes = None if self.live else INTERRUPTED, list(self.start.notes)
         return Result(id=self.start.id, status=status, error=error, usage=usage, effects=self.effects, notes=notes)
@@ -92,5 +88,6 @@ class History:
     def completed(self, returns: Any = None) -> Result:
         """Its result, able to parse its answer as `returns` and to export itself."""
         result = self.result
-        result._returns, result._history = ValueType.of(returns), [event for _, _, event in self.standing]
+        result._returns = ValueType.of(returns)
+        result._export = partial(export, [event for _, _, event in self.standing])
         return result

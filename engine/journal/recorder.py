@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 
-from treadle.engine import events
+from treadle.engine.core import events
 from treadle.engine.journal.codec import KINDS, Packer
 from treadle.engine.journal.database import Database
 from treadle.grammars.errors import TreadleError

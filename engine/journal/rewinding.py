@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle.engine import events, paths
+from treadle.engine.core import events, paths
 from treadle.engine.journal.history import History, Stored
 from treadle.grammars.instructions import Return
 

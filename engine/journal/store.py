@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Self
 
 from platformdirs import user_data_path
 
-from treadle.engine import collector, events
+from treadle.engine.core import collector, events
+from treadle.engine.core.results import Record, Result, Status
+from treadle.engine.core.settings import Settings
+from treadle.engine.core.setup import Setup
 from treadle.engine.journal.codec import Unpacker
 from treadle.engine.journal.database import Database
 from treadle.engine.journal.history import History, Stored
 from treadle.engine.journal.recorder import Recorder
-from treadle.engine.journal.setup import Setup
-from treadle.engine.results import Record, Result, Status
-from treadle.engine.settings import Settings
 from treadle.grammars.errors import Conflict, StoreError, UnknownRun, UsageError, one_line
 
 _TITLE = 200

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
-from treadle.engine import collector, events, paths
+from treadle.engine.core import collector, events, paths
+from treadle.engine.core.items import loop_item, loop_rows
 from treadle.engine.journal.history import History
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Assert, Instruction, Loop
@@ -137,5 +138,4 @@ def _items(node: Node) -> list[Any]:
     if isinstance(source := node.before[loop.over], str):
         ends = [0, *accumulate(node.of(events.LoopStarted)[0].lengths)]
         return [source[begin:end] for begin, end in pairwise(ends)]
-    rows = source if isinstance(source, list) else [{"key": key, "value": value} for key, value in source.items()]
-    return rows if loop.field is None else [row[loop.field] for row in rows]
+    return [loop_item(row, loop.field) for row in loop_rows(source)]

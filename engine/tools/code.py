@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic_monty import CollectString, MontyError
 
-from treadle.engine.sandbox import Sandbox, translate
-from treadle.engine.settings import Limits
+from treadle.engine.core.settings import Limits
 from treadle.engine.tools.functions import Tool, from_function
 from treadle.engine.tools.marks import tool
+from treadle.engine.tools.sandbox import Sandbox, translate
 from treadle.grammars.errors import StepError
 
 NAME = "test_code"

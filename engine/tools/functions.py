@@ -17,7 +17,7 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
-from treadle.engine.threads import detached
+from treadle.engine.core.threads import detached
 from treadle.engine.tools.marks import layers, marks_of
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line

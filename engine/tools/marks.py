@@ -51,6 +51,7 @@ def _own_marks(target: Any) -> dict[str, Any]:
 def layers(function: Any) -> list[Any]:
     """A callable and each one that it declares itself to wrap, from the outside in."""
     found = [function]
+    inner: Any
     while True:
         outer = found[-1]
         if isinstance(outer, partial):

@@ -12,7 +12,7 @@ from treadle.serving import options
 from treadle.serving.options import Common, Granted
 
 if TYPE_CHECKING:
-    from treadle.engine.batch.restarting import Progress
+    from treadle.engine.batch.file_job import Progress
     from treadle.engine.batch.summary import BatchSummary
 
 
@@ -42,7 +42,7 @@ def batch(
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Run each row of a file. Run the same command again to finish a job that was stopped."""
-    from treadle.engine.runtime import Runtime
+    from treadle.engine.api import Runtime
     from treadle.serving import arguments, output
 
     others = arguments.for_other_files(inputs, reading)

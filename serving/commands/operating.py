@@ -24,7 +24,7 @@ def serve(
     common: Common,
 ) -> None:
     """Serve runs, and an OpenAI-compatible API, over HTTP."""
-    from treadle.engine.runtime import Runtime
+    from treadle.engine.api import Runtime
     from treadle.serving import output
     from treadle.serving.http.server import Server
     from treadle.serving.http.settings import gather
@@ -50,11 +50,12 @@ def doctor(*, common: Common, as_json: Json = False) -> None:
     """Check the versions, the GPU, the store, the model's files and template, and that grammars are enforced."""
     import json
 
-    from treadle.serving import checkup, output
+    from treadle.serving import output
+    from treadle.serving.doctor import examine
 
     findings = []
     with output.private_stdout() as stdout:
-        for finding in checkup.findings(common.keywords()):
+        for finding in examine(common.keywords()):
             findings.append(finding)
             if not as_json:
                 output.say(f"{'ok' if finding.ok else 'FAILED':6}  {finding.name}: {finding.detail}", stdout)

@@ -11,8 +11,8 @@ from treadle.serving import options
 from treadle.serving.options import Chained, Common, Granted, Reporting, RunId
 
 if TYPE_CHECKING:
-    from treadle.engine.results import Result
-    from treadle.engine.runtime import Runtime
+    from treadle.engine.api import Runtime
+    from treadle.engine.core.results import Result
 
 Step = Option("--at", "--step", metavar="STEP", help="A step's path, as `treadle show` prints it.")
 
@@ -60,7 +60,7 @@ def run(
     reporting: Reporting,
 ) -> None:
     """Run a task or a program, and print its answer."""
-    from treadle.engine.runtime import Runtime
+    from treadle.engine.api import Runtime
     from treadle.serving import arguments
 
     others = arguments.for_other_files(inputs, reading)
@@ -88,7 +88,7 @@ def reason(
     as_json: options.Json = False,
 ) -> None:
     """Let the model refine a conclusion in rounds, and print it."""
-    from treadle.engine.runtime import Runtime
+    from treadle.engine.api import Runtime
     from treadle.serving import arguments
 
     fields = {name: arguments.returns(kind) for name, kind in arguments.pairs("--field", field).items()}
@@ -111,8 +111,8 @@ def _go_on(
     method: str, run_id: str, granted: Granted, common: Common, chained: Chained, how: Reporting, **given: Any
 ) -> None:
     """Calls one of Runtime's methods on a stored run, with what that was started with."""
+    from treadle.engine.api import Runtime
     from treadle.engine.journal.store import Store
-    from treadle.engine.runtime import Runtime
 
     with Store(common.store) as stored:
         given |= chained.keywords(stored.setup(run_id).check)
@@ -174,8 +174,8 @@ def replay(
     run_id: RunId, program: options.ProgramFile = None, store: options.StoreFile = None, as_json: options.Json = False
 ) -> None:
     """Execute a run again without its model or tools, and report the first difference."""
+    from treadle.engine.api import Runtime
     from treadle.engine.journal.store import Store
-    from treadle.engine.runtime import Runtime
     from treadle.serving import output
 
     with Store(store) as runs:

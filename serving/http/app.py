@@ -29,7 +29,7 @@ async def health(request: Request) -> Response:
     """200 if the engine works and runs are taken, and otherwise 503. It needs no key."""
     service: Service = request.app.state.service
     try:
-        await (await service.session.engine()).backend.check()
+        await (await service.resources.engine()).backend.check()
     except BackendError:
         return reply({"status": "the engine is down"}, 503)
     return reply({"status": "shutting down"}, 503) if service.closing else reply({"status": "ok"})
@@ -39,7 +39,7 @@ async def health(request: Request) -> Response:
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
     service: Service = request.app.state.service
-    service.metrics.waiting.set((await service.session.engine()).admission.waiting)
+    service.metrics.waiting.set((await service.resources.engine()).admission.waiting)
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from treadle.engine.decoder import Decoder
-from treadle.engine.results import RunRequest
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.llm.decoder import Decoder
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Closed, usable_type
 

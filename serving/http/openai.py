@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from treadle.engine.results import Result
+from treadle.engine.core.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError
 from treadle.serving.http import errors
@@ -59,7 +59,7 @@ async def _message(service: Service, body: Completion, result: Result) -> tuple[
     is_json = body.response_format and body.response_format.type != "text"
     text, reason = jsontext.dump(result.answer) if is_json else result.answer, "stop"
     if most := body.max_completion_tokens or body.max_tokens:
-        vocabulary = (await service.session.engine()).vocabulary
+        vocabulary = (await service.resources.engine()).vocabulary
         if len(tokens := vocabulary.encode(text)) > most:
             text, reason = vocabulary.decode(tokens[:most]), "length"
     return {"role": "assistant", "content": text}, reason
@@ -77,7 +77,7 @@ async def complete(request: Request) -> Response:
     (service, owner), body = asker(request), await parsed(request, Completion)
     if body.model not in MODES:
         return _unknown(body.model)
-    run = service.start(owner, body.request(await service.session.engine()), background=False)
+    run = service.start(owner, body.request(await service.resources.engine()), background=False)
     assert run
     head = {"id": run.id, "created": int(time.time()), "model": body.model}
     if not body.stream:

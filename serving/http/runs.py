@@ -9,10 +9,12 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import Field
 
-from treadle.engine import events, requests
+from treadle.engine.core import events
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Result
 from treadle.engine.journal.codec import stored_fields
 from treadle.engine.journal.store import Listed, scoped
-from treadle.engine.results import Result, RunRequest
+from treadle.engine.runtime.options import decision_from
 from treadle.grammars.errors import UnknownRun
 from treadle.grammars.instructions import Closed, TypeSpec
 from treadle.serving.http.exchange import (
@@ -117,7 +119,7 @@ async def resume(request: Request, run_id: str) -> Response:
 async def approve(request: Request, run_id: str) -> Response:
     """Allows or refuses the calls that a paused run waits for, and goes on with it."""
     (service, owner), body = asker(request), await parsed(request, Approval)
-    run = service.resume(owner, run_id, body.limits, body.background, requests.decision(body.as_json()))
+    run = service.resume(owner, run_id, body.limits, body.background, decision_from(body.as_json()))
     return await _answer(request, run, body.background)
 
 

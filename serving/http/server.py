@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import uvicorn
 
-from treadle.engine.runtime import Runtime
+from treadle.engine.api import Runtime
 from treadle.grammars.errors import BackendError, UsageError
 from treadle.serving.http.app import make_app
 from treadle.serving.http.guard import KEYLESS, scope_of
@@ -43,8 +43,8 @@ class Server:
             self._runtime.on_own_loop(self._serve(ready))
 
     async def _serve(self, ready: Callable[[], None]) -> None:
-        settings, session = self._settings, self._runtime.session
-        service = Service(session, settings, self._runtime.tool_loop)
+        settings, resources = self._settings, self._runtime.resources
+        service = Service(resources, settings, self._runtime.tool_loop)
         service.take_up([scope_of(key.get_secret_value()) for key in settings.api_key] or [KEYLESS])
         options = {
             "log_level": "warning",
@@ -54,7 +54,7 @@ class Server:
             "server_header": False,
         }
         config = uvicorn.Config(make_app(service, settings), timeout_graceful_shutdown=_LAST_REPLIES_SECONDS, **options)  # type: ignore[arg-type]
-        http, backend, drain = uvicorn.Server(config), (await session.engine()).backend, settings.drain_seconds
+        http, backend, drain = uvicorn.Server(config), (await resources.engine()).backend, settings.drain_seconds
         serving = asyncio.create_task(http.serve([self._socket]))
         try:
             while not (http.started or serving.done()):  # noqa: ASYNC110
@@ -62,7 +62,7 @@ class Server:
             ready()
             while not (self.stop.is_set() or serving.done()):
                 await asyncio.sleep(_WATCH_SECONDS)
-                if not session.settings.is_remote:  # another server can come back by itself
+                if not resources.settings.is_remote:  # another server can come back by itself
                     await backend.check()
         except BackendError:
             drain = 0

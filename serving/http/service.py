@@ -6,13 +6,16 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from treadle.engine import continuing, events
-from treadle.engine.continuing import Amendments, Decision
+from treadle.engine.core import events
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Result, Usage
+from treadle.engine.core.settings import Limits
 from treadle.engine.journal.history import INTERRUPTED
 from treadle.engine.journal.store import scoped
-from treadle.engine.results import Result, RunRequest, Usage
-from treadle.engine.session import Caller, Session, new_id
-from treadle.engine.settings import Limits
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.resume import Amendments, Decision, resume
+from treadle.engine.runtime.runner import run_request
+from treadle.engine.runtime.spec import Caller, new_id
 from treadle.grammars import jsontext
 from treadle.grammars.errors import Conflict, TreadleError, UsageError
 from treadle.serving import output
@@ -37,9 +40,9 @@ class Active:
 
 class Service:
     def __init__(
-        self, session: Session, settings: ServerSettings, tool_loop: Callable[[], asyncio.AbstractEventLoop]
+        self, resources: Resources, settings: ServerSettings, tool_loop: Callable[[], asyncio.AbstractEventLoop]
     ) -> None:
-        self.session, self.store, self.metrics = session, continuing.store_of(session), Metrics()
+        self.resources, self.store, self.metrics = resources, resources.required_store(), Metrics()
         self.closing = False
         self._settings, self._tool_loop = settings, tool_loop
         self._active: dict[str, Active] = {}
@@ -50,7 +53,7 @@ class Service:
     def lowered(self, limits: Any) -> dict[str, Any]:
         if not isinstance(limits := limits or {}, Mapping):
             raise UsageError("`limits` must be an object")
-        most, asked = self.session.limits, self.session.limits.changed(limits)
+        most, asked = self.resources.limits, self.resources.limits.changed(limits)
         for name in Limits.model_fields:
             if getattr(asked, name) > getattr(most, name):
                 raise UsageError(
@@ -81,8 +84,8 @@ class Service:
                 output.note(f"the run {name} cannot go on: {error}")
 
         note = {"asked": run.asked, "background": run.background}
-        caller = Caller(listen, self._tool_loop, scope=owner, salt=owner, background=run.background, note=note)
-        run.task = self.session.spawn(work(caller))
+        caller = Caller(listen, self._tool_loop, scope=owner, salt=owner, background=run.background, metadata=note)
+        run.task = self.resources.spawn(work(caller))
         run.task.add_done_callback(ended)
         self._active[name] = run
         self._counts[run.background] += 1
@@ -99,7 +102,9 @@ class Service:
                     raise Conflict(f"the id {request.id} belongs to a different request")
                 return run
         request = request.model_copy(update={"id": (run_id := request.id or new_id())})
-        return self._launch(owner, Active(run_id, asked, background), lambda caller: self.session.run(request, caller))
+        return self._launch(
+            owner, Active(run_id, asked, background), lambda caller: run_request(self.resources, request, caller)
+        )
 
     def resume(
         self,
@@ -112,14 +117,14 @@ class Service:
     ) -> Active:
         if (name := scoped(owner, run_id)) in self._active:
             raise Conflict(f"the run {run_id} is still running")
-        setup, most = self.store.setup(name), self.session.limits.model_dump()
+        setup, most = self.store.setup(name), self.resources.limits.model_dump()
         kept = {key: min(value, most[key]) for key, value in setup.limits.items()}
         amendments, run = (
             Amendments(kept | self.lowered(limits)),
             Active(run_id, setup.note.get("asked", ""), background),
         )
         return self._launch(
-            owner, run, lambda caller: continuing.resume(self.session, run_id, amendments, caller, decision), admit
+            owner, run, lambda caller: resume(self.resources, run_id, amendments, caller, decision), admit
         )
 
     async def outcome(self, owner: str, run: Active, left: Left | None) -> Result:

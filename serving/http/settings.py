@@ -1,20 +1,19 @@
 """The server's own settings, and the file that can hold all of its options."""
 
 import ipaddress
-import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, TomlConfigSettingsSource
 
+from treadle.engine.core.settings import Settings
 from treadle.engine.data import files
-from treadle.engine.settings import Settings
 from treadle.grammars.errors import UsageError, one_line
 
 _PATHS = ("tools", "routines", "read", "mcp", "store")
-_OF_THE_RUNTIME = {*Settings.model_fields, *_PATHS, "allow_code", "limits", "reading"}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -50,34 +49,53 @@ class ServerSettings(BaseSettings):
         return self
 
 
-def gather(config: Path | None, flags: dict[str, Any]) -> tuple[ServerSettings, dict[str, Any]]:
-    """The server's settings and Runtime's arguments. Flags come first, then TREADLE_* variables, then the file."""
-    filed = _read(config) if config else {}
-    chosen = {
-        name: value
-        for name, value in filed.items()
-        if not os.environ.get(f"TREADLE_{name.upper()}") or name not in _FROM_ENVIRONMENT
-    }
-    for name, value in flags.items():
-        if value is not None:
-            chosen[name] = chosen.get(name, {}) | value if isinstance(value, dict) else value
-    try:
-        server = ServerSettings(**{name: chosen.pop(name) for name in ServerSettings.model_fields if name in chosen})
-    except ValueError as error:
-        raise UsageError(f"bad setting: {one_line(error)}") from None
-    return server, chosen
+class _Options(ServerSettings, Settings):
+    """Every option of `treadle serve`. The grants and the limits cannot come from the environment."""
+
+    tools: list[Path] | Path | None = None
+    routines: list[Path] | Path | None = None
+    read: list[Path] | Path | None = None
+    mcp: Path | None = None
+    allow_code: bool = False
+    limits: dict[str, Any] = {}
+    reading: dict[str, Any] = {}
 
 
-_FROM_ENVIRONMENT = {*Settings.model_fields, *ServerSettings.model_fields}
+class _Environment(EnvSettingsSource):
+    def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
+        is_setting = field_name in ServerSettings.model_fields or field_name in Settings.model_fields
+        return super().get_field_value(field, field_name) if is_setting else (None, field_name, False)
 
 
-def _read(config: Path) -> dict[str, Any]:
-    text = files.read_text(config)
-    with files.reading(config):
-        filed = tomllib.loads(text)
-        if unknown := filed.keys() - _OF_THE_RUNTIME - ServerSettings.model_fields.keys():
+class _ConfigFile(TomlConfigSettingsSource):
+    """A TOML file, whose paths start from its own folder."""
+
+    def _read_file(self, file_path: Any) -> dict[str, Any]:
+        filed = tomllib.loads(files.read_text(file_path))
+        if unknown := filed.keys() - _Options.model_fields.keys():
             raise ValueError(f"there is no setting named {min(unknown)}")
         for name in filed.keys() & _PATHS:
-            paths = filed[name]
-            filed[name] = [config.parent / path for path in paths] if isinstance(paths, list) else config.parent / paths
-    return filed
+            paths, folder = filed[name], file_path.parent
+            filed[name] = [folder / path for path in paths] if isinstance(paths, list) else folder / paths
+        return filed
+
+
+def gather(config: Path | None, flags: dict[str, Any]) -> tuple[ServerSettings, dict[str, Any]]:
+    """The server's settings and Runtime's arguments. Flags come first, then TREADLE_* variables, then the file."""
+    with files.reading(config or Path()):
+        filed = _ConfigFile(_Options, config and config.resolve(strict=True))
+
+    class Layered(_Options):
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: Any, init_settings: Any, *_: Any, **__: Any
+        ) -> tuple[Any, ...]:
+            return init_settings, _Environment(settings_cls), filed
+
+    try:
+        chosen = Layered(**{name: value for name, value in flags.items() if value is not None})
+    except ValueError as error:
+        raise UsageError(f"bad setting: {one_line(error)}") from None
+    return chosen, {
+        name: getattr(chosen, name) for name in chosen.model_fields_set - ServerSettings.model_fields.keys()
+    }

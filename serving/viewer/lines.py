@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from treadle.engine import events, paths
-from treadle.engine.interpreter.previews import describe
+from treadle.engine.core import events, paths
+from treadle.engine.core.previews import describe
 from treadle.engine.journal.tree import Node
 from treadle.grammars import jsontext
 from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Return, Write

@@ -7,8 +7,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from treadle.engine import collector, events
-from treadle.engine.interpreter.previews import describe
+from treadle.engine.core import collector, events
+from treadle.engine.core.previews import describe
 from treadle.engine.journal.history import History
 from treadle.engine.journal.tree import Node, Tree
 from treadle.serving.viewer import lines

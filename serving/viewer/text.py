@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from treadle.engine import events, paths
-from treadle.engine.interpreter.previews import describe
+from treadle.engine.core import events, paths
+from treadle.engine.core.previews import describe
 from treadle.engine.journal.history import History
 from treadle.engine.journal.tree import Node, Tree
 from treadle.grammars import jsontext

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from treadle.engine.chain.checks import Round, Verdict
+    from treadle.engine.api import Runtime
+    from treadle.engine.core.results import Result
+    from treadle.engine.core.settings import Limits
     from treadle.engine.data.files import load
+    from treadle.engine.interpreter.chain.checks import Round, Verdict
     from treadle.engine.journal.store import Store
-    from treadle.engine.results import Result
-    from treadle.engine.runtime import Runtime
-    from treadle.engine.settings import Limits
     from treadle.engine.tools.marks import tool
     from treadle.grammars.errors import BackendError, StoreError, TreadleError, UsageError
     from treadle.grammars.instructions import Program
@@ -32,11 +32,11 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("BackendError", "StoreError", "TreadleError", "UsageError"), "grammars.errors"),
-    **dict.fromkeys(("Round", "Verdict"), "engine.chain.checks"),
-    "Limits": "engine.settings",
+    **dict.fromkeys(("Round", "Verdict"), "engine.interpreter.chain.checks"),
+    "Limits": "engine.core.settings",
     "Program": "grammars.instructions",
-    "Result": "engine.results",
-    "Runtime": "engine.runtime",
+    "Result": "engine.core.results",
+    "Runtime": "engine.api",
     "Store": "engine.journal.store",
     "load": "engine.data.files",
     "tool": "engine.tools.marks",

@@ -11,12 +11,12 @@ from typing import Any
 
 from lib.public_tasks import CODE_TOOL, SANDBOX
 from lib.task import Trial
-from treadle.engine.backends.protocol import Backend, Request
+from treadle.engine.core.previews import describe
+from treadle.engine.core.settings import Limits
 from treadle.engine.data.passages import Corpus, as_text
-from treadle.engine.interpreter.previews import describe
-from treadle.engine.interpreter.run import MAX_ATTEMPTS
-from treadle.engine.prompts import is_reading
-from treadle.engine.settings import Limits
+from treadle.engine.interpreter.retries import MAX_ATTEMPTS
+from treadle.engine.llm.backends.protocol import Backend, Request
+from treadle.engine.prompts.step_texts import is_reading
 from treadle.engine.tools.functions import Tool, from_function
 from treadle.grammars import jsontext
 from treadle.grammars.cursor import Cursor

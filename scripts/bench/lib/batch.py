@@ -16,12 +16,14 @@ from typing import Any
 
 from lib import common, scores, step_tasks, stock
 from treadle import Store, load
-from treadle.engine.backends.protocol import Request
-from treadle.engine.backends.start import start_backend
 from treadle.engine.batch import api
-from treadle.engine.results import RunRequest
-from treadle.engine.session import Caller, Session
-from treadle.engine.settings import Limits, Settings
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.settings import Limits, Settings
+from treadle.engine.llm.backends.protocol import Request
+from treadle.engine.llm.backends.start import start_backend
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.runner import run_request
+from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.grants import Grants
 
 Row = dict[str, Any]
@@ -50,25 +52,25 @@ class Bench:
 
         return await asyncio.gather(*map(one, calls))
 
-    def session(self, backend: Any, tools: Iterable[Any] = ()) -> Session:
-        return Session(
+    def resources(self, backend: Any, tools: Iterable[Any] = ()) -> Resources:
+        return Resources(
             self.settings, Limits(instructions=8), Grants(tools), False, backend, Store(self.folder / "runs.db")
         )
 
-    async def job(self, session: Session, rows: list[Row], **options: Any) -> list[Row]:
+    async def job(self, resources: Resources, rows: list[Row], **options: Any) -> list[Row]:
         (output := self.folder / "out.jsonl").unlink(missing_ok=True)
-        await api.to_file(session, rows, output, options, Caller())
+        await api.to_file(resources, rows, output, options, Caller())
         results: list[Row] = load(output)
         return results
 
     async def labelling(self, task: str, shown: list[Row], rows: list[Row]) -> Row:
         labels, chat = sorted({row["gold"] for row in shown}), self.engine.chat
         declared = {"label": {"labels": labels, "examples": [{"input": r["text"], "answer": r["gold"]} for r in shown]}}
-        session = self.session(metered := common.Metered(self.engine))
+        resources = self.resources(metered := common.Metered(self.engine))
         rate, results = await self.timed(
-            lambda part: self.job(session, part, task=task, labels=declared, columns=["text"]), rows
+            lambda part: self.job(resources, part, task=task, labels=declared, columns=["text"]), rows
         )
-        await session.close()
+        await resources.close()
 
         async def send(request: Request) -> None:
             async for _ in self.engine.generate(request):
@@ -107,20 +109,20 @@ class Bench:
 
     async def exporting(self, task: str, rows: list[Row], tools: Iterable[Any]) -> Row:
         """The program is the first row's run, exported."""
-        session = self.session(self.engine, tools)
+        resources = self.resources(self.engine, tools)
         program = (
-            await session.run(RunRequest(task=task, inputs=rows[0]["inputs"], returns="integer"), Caller())
+            await run_request(resources, RunRequest(task=task, inputs=rows[0]["inputs"], returns="integer"), Caller())
         ).export()
         found: Row = {}
         for name, options in (("planned", {"task": task, "returns": "integer"}), ("program", {"program": program})):
             rate, results = await self.timed(
-                lambda part, options=options: self.job(session, part, **options, expected="gold"), rows
+                lambda part, options=options: self.job(resources, part, **options, expected="gold"), rows
             )
             found |= {
                 f"{name}_rows_per_second": rate,
                 f"{name}_accuracy": fmean(r["answer"] == row["gold"] for r, row in zip(results, rows[2:], strict=True)),
             }
-        await session.close()
+        await resources.close()
         return {**found, "speedup": found["program_rows_per_second"] / found["planned_rows_per_second"]}
 
 

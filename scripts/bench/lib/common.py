@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treadle.engine.backends.protocol import Backend, Chunk, Request
-from treadle.engine.backends.start import gpus
-from treadle.engine.settings import CPU_MODEL, Settings
+from treadle.engine.core.settings import CPU_MODEL, Settings
+from treadle.engine.llm.backends.protocol import Backend, Chunk, Request
+from treadle.engine.llm.backends.start import gpus
 from treadle.serving.arguments import values
 
 ROOT = Path(__file__).resolve().parents[3]

@@ -11,9 +11,9 @@ from typing import Any
 
 from lib import common
 from treadle import Runtime, tool
-from treadle.engine.backends import models
-from treadle.engine.backends.protocol import Chunk, Request
-from treadle.engine.chat import Chat
+from treadle.engine.llm.backends import models
+from treadle.engine.llm.backends.protocol import Chunk, Request
+from treadle.engine.llm.chat import Chat
 from treadle.testing import ScriptedEngine
 
 STEPS = [

@@ -11,7 +11,7 @@ from typing import Any
 
 from lib import common
 from treadle import Runtime, Store, tool
-from treadle.engine import events
+from treadle.engine.core import events
 from treadle.serving.viewer import page
 from treadle.testing import ScriptedEngine
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lib import common
 from treadle import Runtime, load
-from treadle.engine.backends import models
+from treadle.engine.llm.backends import models
 
 FACTS = {0.35: "The Orvane bridge toll is 17 crowns.", 0.8: "The keeper of the Skerrin lighthouse is Unit 9."}
 QUESTIONS = [

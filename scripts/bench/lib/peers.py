@@ -24,8 +24,8 @@ from lib.suite import suite
 from lib.task import Task, Trial
 from lib.trials import Record, run_all
 from lib.vllm_server import vllm_server
-from treadle.engine.backends.start import start_backend
-from treadle.engine.settings import Settings
+from treadle.engine.core.settings import Settings
+from treadle.engine.llm.backends.start import start_backend
 
 PEERS = ("dspy", "smolagents", "rlms")
 TASKS = 24

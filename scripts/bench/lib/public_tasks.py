@@ -6,10 +6,10 @@ from random import Random
 from typing import Any
 
 from lib.task import Calls, Task, number_is, text_is
-from treadle.engine.sandbox import Sandbox
-from treadle.engine.settings import Limits
+from treadle.engine.core.settings import Limits
 from treadle.engine.tools.code import code_tool
 from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.sandbox import Sandbox
 from treadle.grammars.signatures import Signature
 
 Row = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 from llguidance import LLMatcher
 
-from treadle.engine.backends.protocol import Request
+from treadle.engine.llm.backends.protocol import Request
 from treadle.testing import ScriptedEngine
 
 

@@ -13,14 +13,17 @@ from typing import Any
 
 from lib import common, scores
 from treadle import Round, Verdict, load
-from treadle.engine import events, prompts
-from treadle.engine.backends.start import start_backend
-from treadle.engine.chain.checks import Check
-from treadle.engine.chain.view import View
-from treadle.engine.decoder import Decoder, Sampling
-from treadle.engine.results import RunRequest
-from treadle.engine.session import Caller, Session
-from treadle.engine.settings import Limits
+from treadle.engine import prompts
+from treadle.engine.core import events
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.settings import Limits
+from treadle.engine.interpreter.chain.checks import Check
+from treadle.engine.llm.backends.start import start_backend
+from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.prompts.chain import ChainPromptBuilder
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.runner import run_request
+from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.grants import Grants
 from treadle.grammars import jsontext
 from treadle.grammars.reasoning import State
@@ -59,8 +62,8 @@ def _doubt_once(shown: Round) -> Verdict | None:
 
 
 class Bench:
-    def __init__(self, session: Session, decoder: Decoder) -> None:
-        self.session, self.decoder = session, decoder
+    def __init__(self, resources: Resources, decoder: Decoder) -> None:
+        self.resources, self.decoder = resources, decoder
 
     async def thought(self, question: str, sample: int) -> Record:
         """The first sample is greedy. Like a round, one that reaches its cap is tried again with the cap doubled."""
@@ -80,7 +83,10 @@ class Bench:
 
     async def number_in(self, state: dict[str, Any]) -> Any:
         """The answer that the chain would give if it ended with this state."""
-        prompt = await View(self.decoder, {}, {}, 0).turn(State(**state), returns=NUMBER) + self.decoder.chat.reply
+        prompt = (
+            await ChainPromptBuilder(self.decoder, {}, {}, 0).turn(State(**state), returns=NUMBER)
+            + self.decoder.chat.reply
+        )
         output = await self.decoder.decode(prompt, answer_template(NUMBER, False), Sampling())
         return None if output.problem or not state["stable_conclusion"] else json.loads(output.text)["answer"]
 
@@ -88,7 +94,7 @@ class Bench:
         """One chain of up to 8 rounds. No prompt names the limit, so its first N rounds are the chain of at most N."""
         seen: list[events.Event] = []
         request = RunRequest(task=question, returns="number", mode="reason", limits={"rounds": max(CAPS)})
-        result = await self.session.run(request, Caller(seen.append, check=check))
+        result = await run_request(self.resources, request, Caller(seen.append, check=check))
         rounds: list[Record] = []
         for event in seen:
             if isinstance(event, events.RoundStarted):
@@ -227,8 +233,8 @@ async def measure(options: argparse.Namespace, backend: Any = None) -> dict[str,
     ]
     if waiting:
         backend = backend or await start_backend(settings)
-        session, turns = Session(settings, Limits(), Grants(), False, backend), asyncio.Semaphore(options.load)
-        bench = Bench(session, await session.engine())
+        resources, turns = Resources(settings, Limits(), Grants(), False, backend), asyncio.Semaphore(options.load)
+        bench = Bench(resources, await resources.engine())
 
         async def one(row: Record, doubted: bool) -> None:
             async with turns:
@@ -237,7 +243,7 @@ async def measure(options: argparse.Namespace, backend: Any = None) -> dict[str,
         try:
             await asyncio.gather(*(one(*entry) for entry in waiting))
         finally:
-            await session.close()
+            await resources.close()
             if own:
                 await backend.close()
     return {name: figures([saved.entries[row["id"]] for row in chosen]) for name, chosen in rows.items()}

@@ -10,8 +10,8 @@ from jsonschema import Draft202012Validator, validators
 from lib import common
 from lib.random_engine import RandomEngine
 from treadle import Result, Runtime, UsageError, load
-from treadle.engine.backends import models
-from treadle.engine.chat import Chat
+from treadle.engine.llm.backends import models
+from treadle.engine.llm.chat import Chat
 from treadle.testing import ScriptedEngine
 
 RANDOM_RUNS = 3

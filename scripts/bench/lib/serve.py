@@ -18,7 +18,7 @@ import psutil
 
 from lib import common, instant, step_tasks
 from treadle import Runtime
-from treadle.engine.backends.scripted import builtin_chat
+from treadle.engine.llm.backends.scripted import builtin_chat
 from treadle.serving.http.server import Server
 from treadle.serving.http.settings import ServerSettings
 

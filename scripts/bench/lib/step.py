@@ -13,13 +13,15 @@ from typing import Any
 
 from lib import common, stock
 from lib.step_tasks import TASKS
-from treadle.engine import events
-from treadle.engine.backends.start import start_backend
-from treadle.engine.decoder import Decoder, Sampling
-from treadle.engine.paths import WRITING
-from treadle.engine.results import RunRequest
-from treadle.engine.session import Caller, Session
-from treadle.engine.settings import Limits, Settings
+from treadle.engine.core import events
+from treadle.engine.core.paths import WRITING
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.settings import Limits, Settings
+from treadle.engine.llm.backends.start import start_backend
+from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.runner import run_request
+from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.grants import Grants
 from treadle.grammars.signatures import Signature
 from treadle.grammars.steps import Scope, step_template
@@ -49,7 +51,7 @@ def kind_of(text: str) -> str:
 class Bench:
     def __init__(self, settings: Settings, engine: Any) -> None:
         self.engine, self.metered = engine.engine, common.Metered(engine)
-        self.session = Session(settings, Limits(instructions=8), Grants(), False, self.metered)
+        self.resources = Resources(settings, Limits(instructions=8), Grants(), False, self.metered)
         self.decoder = Decoder(self.metered, settings.concurrency)
         self.overheads: list[float] = []
         self.missed: list[int] = []
@@ -60,7 +62,8 @@ class Bench:
         tools, sent = [target.signature for target in grants.callables.values()], self.metered.sent
         seen: list[tuple[events.Event, float, int]] = []
         began, first = time.perf_counter(), len(sent)
-        await self.session.run(
+        await run_request(
+            self.resources,
             RunRequest(task=task["task"], inputs=inputs),
             Caller(lambda event: seen.append((event, time.perf_counter(), len(sent))), tools=grants),
         )
@@ -144,7 +147,7 @@ async def measure(options: argparse.Namespace, saved: common.Saved) -> None:
                 chosen = runs if load >= 32 else runs[:ALONE]
                 saved.put(str(load), {method: await bench.replay(method, chosen, load) for method in methods})
     finally:
-        await bench.session.close()
+        await bench.resources.close()
         await engine.close()
 
 

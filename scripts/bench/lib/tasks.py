@@ -12,8 +12,8 @@ from lib.suite import SIZES, suite
 from lib.task import Task
 from lib.trials import Record, run_all
 from treadle import TreadleError
-from treadle.engine.backends.start import start_backend
-from treadle.engine.settings import Settings
+from treadle.engine.core.settings import Settings
+from treadle.engine.llm.backends.start import start_backend
 
 METHODS = ("treadle", "direct", "react", "plan")
 LATENCY_TASKS = 18

@@ -9,24 +9,26 @@ from lib import baselines, common
 from lib.baselines import MAX_STEPS
 from lib.public_tasks import CODE_TOOL
 from lib.task import Task, Trial
-from treadle.engine import events
-from treadle.engine.backends.protocol import Backend
-from treadle.engine.paths import WRITING
-from treadle.engine.results import RunRequest
-from treadle.engine.session import Caller, Session
-from treadle.engine.settings import Limits, Settings
+from treadle.engine.core import events
+from treadle.engine.core.paths import WRITING
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.settings import Limits, Settings
+from treadle.engine.llm.backends.protocol import Backend
+from treadle.engine.runtime.resources import Resources
+from treadle.engine.runtime.runner import run_request
+from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.grants import Grants
 
 Record = dict[str, Any]
 
 
-async def _treadle(session: Session, trial: Trial) -> Record:
+async def _treadle(resources: Resources, trial: Trial) -> Record:
     task, seen = trial.task, list[events.Event]()
     request = RunRequest(task=task.text, inputs=task.inputs, returns=task.returns)
     grants = Grants([*trial.tools, *[CODE_TOOL] * task.code])
-    result = await session.run(request, Caller(seen.append, tools=grants))
+    result = await run_request(resources, request, Caller(seen.append, tools=grants))
     outputs = [event for event in seen if isinstance(event, events.Decoded)]
-    usage, vocabulary = result.usage, session.engine().result().vocabulary
+    usage, vocabulary = result.usage, resources.engine().result().vocabulary
     calls = (e for e in seen if isinstance(e, events.StepStarted) and e.instruction.op == "call")
     ends = {event.path + WRITING: event for event in seen if isinstance(event, events.StepFinished)}
     return {
@@ -72,8 +74,8 @@ async def run_all(
     method: str, backend: Backend, trials: Sequence[tuple[Task, str]], load: int, done: Callable[[Record], None]
 ) -> None:
     """Each record's `share` is the wall time since the one before it, so shares add up even across a resume."""
-    session, turns = (
-        Session(Settings(), Limits(instructions=MAX_STEPS), Grants(), False, backend),
+    resources, turns = (
+        Resources(Settings(), Limits(instructions=MAX_STEPS), Grants(), False, backend),
         asyncio.Semaphore(load),
     )
     last = time.perf_counter()
@@ -82,7 +84,7 @@ async def run_all(
         nonlocal last
         async with turns:
             trial, began = Trial(task, fault), time.perf_counter()
-            record = await (_treadle(session, trial) if method == "treadle" else _baseline(method, backend, trial))
+            record = await (_treadle(resources, trial) if method == "treadle" else _baseline(method, backend, trial))
         now = time.perf_counter()
         record |= {"id": task.id, "family": task.family, "fault": fault, "faults": trial.faults}
         record |= {"seconds": now - began, "share": now - last}
@@ -92,4 +94,4 @@ async def run_all(
     try:
         await asyncio.gather(*(one(task, fault) for task, fault in trials))
     finally:
-        await session.close()
+        await resources.close()

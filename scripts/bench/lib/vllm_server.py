@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from treadle.engine.backends import models, vllm_process
-from treadle.engine.backends.start import gpus
+from treadle.engine.llm.backends import models, vllm_process
+from treadle.engine.llm.backends.start import gpus
 
 
 def free_port() -> int:

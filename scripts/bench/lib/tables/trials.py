@@ -5,7 +5,7 @@ from typing import Any
 
 import treadle
 from lib.tables.question import Question, write_files
-from treadle.engine import events
+from treadle.engine.core import events
 
 Record = dict[str, Any]
 """A trial's raw outcome, as JSON. It is scored only when it is reported."""

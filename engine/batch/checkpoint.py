@@ -1,0 +1,169 @@
+"""A job's record of its finished rows. The output file is only a view of it."""
+
+import os
+import sqlite3
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from treadle.engine.journal.codec import digest
+from treadle.grammars import jsontext
+from treadle.grammars.errors import Conflict, StoreError, UsageError
+
+_FORMAT = 2
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS job (scope TEXT, fingerprint TEXT, rewriting INTEGER, header BLOB);
+CREATE TABLE IF NOT EXISTS rows (number INTEGER PRIMARY KEY, digest TEXT NOT NULL, result BLOB NOT NULL, line BLOB);
+CREATE TABLE IF NOT EXISTS parts (name TEXT PRIMARY KEY, fingerprint TEXT NOT NULL);
+PRAGMA user_version = {_FORMAT};
+"""
+
+
+class Finished(NamedTuple):
+    number: int
+    digest: str
+    result: dict[str, Any]
+    line: bytes
+    """As the output has it."""
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.result["status"] == "done")
+
+
+class Identity(NamedTuple):
+    """What must stay the same between the parts of one job."""
+
+    fingerprint: str
+    """Of its task, program, type and model."""
+    former: str
+    """The same, as format 1 computed it."""
+    parts: Mapping[str, Any]
+    """Whatever else decides its results, by the name that an error gives it."""
+
+
+def new_scope() -> str:
+    return f"batch-{uuid.uuid4().hex[:8]}"
+
+
+class Checkpoint:
+    def __init__(self, connection: sqlite3.Connection, output: Path, identity: Identity) -> None:
+        self._connection, fingerprint = connection, identity.fingerprint
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > _FORMAT:
+            raise UsageError(f"{output} was begun by a newer Treadle: upgrade this one")
+        if version == 1:
+            with connection:
+                connection.execute(
+                    "UPDATE job SET fingerprint = ? WHERE fingerprint = ?", (fingerprint, identity.former)
+                )
+        connection.executescript(_SCHEMA)
+        job = connection.execute("SELECT * FROM job").fetchone()
+        self.count: int = connection.execute("SELECT count(*) FROM rows").fetchone()[0]
+        self.is_new = not (job and output.exists()) or (job[1] != fingerprint and not self.count)
+        if self.is_new:
+            with connection:  # removing the output is how a user starts afresh
+                connection.execute("DELETE FROM rows")
+                connection.execute("DELETE FROM job")
+                connection.execute("DELETE FROM parts")
+                connection.execute("INSERT INTO job VALUES (?, ?, ?, ?)", job := (new_scope(), fingerprint, False, b""))
+            self.count = 0
+        if job[1] != fingerprint:
+            raise Conflict(f"{output} belongs to a job with another task, program, type or model: choose another file")
+        parts = {name: jsontext.fingerprint(part) for name, part in identity.parts.items()}
+        for name, earlier in connection.execute("SELECT * FROM parts") if self.count else ():
+            if parts.get(name, earlier) != earlier:
+                raise Conflict(f"{name} is not as it was when {output} was begun: undo that, or choose another file")
+        with connection:
+            connection.executemany("INSERT OR REPLACE INTO parts VALUES (?, ?)", parts.items())
+        self.scope: str = job[0]
+        self.header: bytes = job[3]
+        self.rewriting = bool(job[2])
+        """Rows were replaced, and the output does not show that yet."""
+
+    def get(self, number: int) -> Finished | None:
+        """One of the rows that it had at the start, which are the first `count`."""
+        if number > self.count:
+            return None
+        _, digest, result, line = self._connection.execute("SELECT * FROM rows WHERE number = ?", (number,)).fetchone()
+        return Finished(number, digest, from_json(result), line)
+
+    def lines(self) -> Iterator[bytes]:
+        if self.count:
+            yield self.header
+            yield from (line for (line,) in self._connection.execute("SELECT line FROM rows ORDER BY number"))
+
+    def put(self, rows: Sequence[Finished]) -> None:
+        with self._connection:
+            packed = [(number, digest, to_json(result), line) for number, digest, result, line in rows]
+            self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", packed)
+
+    def seal(self, output: Path) -> None:
+        """If the output file holds every row, keeps only what is needed to take them back from there."""
+        query = "SELECT coalesce(sum(length(line)) + (SELECT length(header) FROM job), 0) FROM rows"
+        if (
+            self.rewriting
+            or not output.exists()
+            or output.stat().st_size < self._connection.execute(query).fetchone()[0]
+        ):
+            return
+        with self._connection:
+            self._connection.create_function("sealed", 2, _sealed)
+            self._connection.execute("UPDATE rows SET result = sealed(result, line), line = NULL WHERE line NOT NULL")
+
+    def unseal(self, output: Path, parse: Callable[[bytes], dict[str, Any]]) -> bool:
+        """Takes sealed rows back from the output file. Says whether that still has them as they were written."""
+        if not self._connection.execute("SELECT 1 FROM rows WHERE number = 1 AND line IS NULL").fetchone():
+            return True
+        with output.open("rb") as file, self._connection:
+            file.seek(len(self.header))
+            for number in range(1, self.count + 1):
+                kept = from_json(
+                    self._connection.execute("SELECT result FROM rows WHERE number = ?", (number,)).fetchone()[0]
+                )
+                if digest(line := file.read(kept.pop("size"))) != kept.pop("hash"):
+                    self._connection.rollback()
+                    return False
+                update = "UPDATE rows SET result = ?, line = ? WHERE number = ?"
+                self._connection.execute(
+                    update,
+                    (to_json((shown := parse(line)) | {key: kept[key] for key in kept.keys() - shown}), line, number),
+                )
+        return True
+
+    def mark(self, header: bytes, rewriting: bool) -> None:
+        with self._connection:
+            self._connection.execute("UPDATE job SET header = ?, rewriting = ?", (header, rewriting))
+        self.rewriting = rewriting
+
+
+def _sealed(data: bytes, line: bytes) -> bytes:
+    result = from_json(data)
+    effects: list[Any] = [{**effect, "arguments": {}, "result": None} for effect in result.get("effects", ())]
+    kept = {"status": result["status"], "usage": result["usage"], "effects": effects}
+    return to_json(kept | {"size": len(line), "hash": digest(line)})
+
+
+@contextmanager
+def open_checkpoint(output: Path, identity: Identity) -> Iterator[Checkpoint]:
+    """It lies beside the output, and one process has it at a time."""
+    path = output.with_name(f".{output.name}.treadle")
+    if output.exists() and not path.exists() and (not output.is_file() or output.stat().st_size):
+        raise Conflict(f"{output} already exists and is not this job's: remove it or choose another name")
+    try:
+        with suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    except OSError as error:
+        raise UsageError(f"cannot write {output}: {error.strerror}") from None
+    try:
+        with closing(sqlite3.connect(path, timeout=0, check_same_thread=False)) as connection:
+            yield Checkpoint(connection, output, identity)
+    except (sqlite3.Error, OSError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise Conflict(f"another process is writing {output}") from None
+        raise StoreError(f"cannot write {output} or its record {path.name}: {error}; finished rows are kept") from None

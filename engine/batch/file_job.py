@@ -1,0 +1,125 @@
+"""A job that writes to a file, and that the same command finishes however it was stopped.
+
+A row goes into the checkpoint first and the file second, so the file is always the start of what the checkpoint holds.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import aclosing, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from treadle.engine.batch.checkpoint import Checkpoint, Finished, Identity, open_checkpoint
+from treadle.engine.batch.items import BatchItem
+from treadle.engine.batch.job import Batch, Result
+from treadle.engine.batch.output import Layout, OutputFile, cells_of, changed
+from treadle.engine.batch.summary import BatchSummary, Tally
+from treadle.engine.core.threads import in_thread
+from treadle.grammars.errors import Conflict, UsageError
+
+
+class Progress(NamedTuple):
+    finished: int
+    failed: int
+    total: int
+    earlier: int
+
+
+async def write(
+    batch: Batch, path: Path, identity: Identity, retry: bool, stored: bool, report: Callable[[Progress], None] | None
+) -> BatchSummary:
+    """Writes the rows that `path` lacks, and with `retry` those that are not done.
+
+    Unless the job is `stored`, the checkpoint is left without the rows' content once the file has all of them.
+    """
+    layout = Layout(path, (), batch.source.delimiter)
+    with open_checkpoint(path, identity) as checkpoint:
+        if not await in_thread(checkpoint.unseal, path, layout.result):
+            raise changed(path)
+        job = _Job(batch, path, checkpoint, retry)
+        try:
+            target = await in_thread(job.prepare)
+            with closing(OutputFile(target)) as output:
+                summary = await job.fill(output, report)
+            job.publish(target)
+        finally:
+            if not stored:
+                checkpoint.seal(path)
+    return summary
+
+
+@dataclass
+class _Job:
+    batch: Batch
+    path: Path
+    checkpoint: Checkpoint
+    retry: bool
+
+    def prepare(self) -> Path:
+        """Checks the input and the output against the checkpoint, before any work. Gives the file to write to."""
+        checkpoint, source = self.checkpoint, self.batch.source
+        columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
+        unseen = self.batch.config.expected
+        for item in self.batch.items():
+            self._total += 1
+            columns |= dict.fromkeys(cells_of(item))
+            unseen = None if unseen in item.row.cells else unseen
+            if old := checkpoint.get(item.number):
+                failed |= not old.is_done
+                if old.digest != item.digest and (old.is_done or not self.retry):
+                    advice = "choose another file" if old.is_done else "add --retry-failed"
+                    raise Conflict(f"line {item.row.line} is not the row that {self.path} has a result for: {advice}")
+        if unseen and self._total:
+            raise UsageError(f"no row has the known answer {unseen!r}")
+        if self._total < checkpoint.count:
+            raise Conflict(f"{self.path} has {checkpoint.count} rows, and the input {self._total}: choose another file")
+        self._layout = Layout(self.path, list(columns), source.delimiter)
+        if not checkpoint.rewriting:
+            with closing(OutputFile(self.path)) as output:
+                for line in checkpoint.lines():
+                    output.write(line)
+                output.check_end()
+        if not (
+            checkpoint.rewriting
+            or (failed and self.retry)
+            or (checkpoint.count and checkpoint.header != self._layout.header)
+        ):
+            checkpoint.mark(self._layout.header, rewriting=False)
+            return self.path
+        checkpoint.mark(self._layout.header, rewriting=True)
+        (draft := self.path.with_name(f".{self.path.name}.part")).unlink(missing_ok=True)
+        draft.touch(self.path.stat().st_mode)
+        return draft
+
+    def _known(self, item: BatchItem) -> Result | None:
+        old = self.checkpoint.get(item.number)
+        return old.result if old else None
+
+    async def fill(self, output: OutputFile, report: Callable[[Progress], None] | None) -> BatchSummary:
+        batch, checkpoint, header = self.batch, self.checkpoint, self._layout.header
+        tally, began = Tally(), time.perf_counter()
+        async with aclosing(
+            batch.results(batch.items(), checkpoint.scope, not checkpoint.is_new, self._known, self.retry)
+        ) as groups:
+            async for group in groups:
+                rows = [
+                    Finished(item.number, item.digest, result, self._layout.line(item, result))
+                    for item, result, _ in group
+                ]
+                checkpoint.put(
+                    [row for row, (*_, earlier) in zip(rows, group, strict=True) if checkpoint.rewriting or not earlier]
+                )
+                output.write(header + b"".join(row.line for row in rows))
+                header = b""
+                for item, result, earlier in group:
+                    tally.add(result, item.row.values.get(batch.config.expected or ""), earlier)
+                if report:
+                    finished = tally.statuses.total()
+                    report(Progress(finished, finished - tally.statuses["done"], self._total, tally.earlier))
+        return tally.summary(time.perf_counter() - began)
+
+    def publish(self, target: Path) -> None:
+        if target != self.path:
+            target.replace(self.path)
+            self.checkpoint.mark(self._layout.header, rewriting=False)

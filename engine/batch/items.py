@@ -1,0 +1,153 @@
+"""What a job asks of each of its rows."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.data.tables import Row
+from treadle.grammars import jsontext
+from treadle.grammars.errors import UsageError, one_line
+from treadle.grammars.expressions import check_name
+from treadle.grammars.instructions import Program
+from treadle.grammars.types import ValueType
+
+_BESIDE_A_TASK = RunRequest.model_fields.keys() - {"task", "program"}
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class BatchItem(NamedTuple):
+    """One row, ready to run."""
+
+    number: int
+    row: Row
+    id: Any
+    digest: str
+    """Tells this row from another that is later found in its place."""
+    request: RunRequest | None
+    problem: str | None
+    is_request: bool = False
+
+
+def variable_for(column: str) -> str:
+    """A column's name as a program knows it: `Unit price` is `Unit_price`, and `type` is `type_`."""
+    name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", column)).strip("_")
+    for candidate in (name, f"{name}_"):
+        try:
+            return check_name(candidate)
+        except ValueError:
+            continue
+    return f"column_{name}"
+
+
+@dataclass(frozen=True)
+class BatchConfig:
+    """What all the rows of a job share."""
+
+    task: str | None = None
+    program: Program | None = None
+    returns: Any = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    mode: str = "run"
+    plan: bool = False
+    """The model writes steps for a row of data, where otherwise it would answer the task as a leaf."""
+    shown: Sequence[str] = ()
+    """The only columns that the model gets."""
+    expected: str | None = None
+    requests: bool = False
+    """Each JSON row is a request, which can replace the task or the program."""
+
+    @cached_property
+    def shared(self) -> RunRequest:
+        """Raises UsageError. Its task is a stand-in if the rows bring their own."""
+        fields = {"task": self.task or (None if self.program else "?"), "program": self.program, "mode": self.mode}
+        try:
+            request = RunRequest.model_validate({**fields, "labels": self.labels, "inputs": self.inputs})
+            only = next(iter(request.labels.values())) if len(request.labels) == 1 and self.is_leaf else None
+            returns = list(only.labels) if only and self.returns is None else self.returns
+            return request.model_copy(update={"returns": None if returns is None else ValueType.of(returns)})
+        except ValueError as error:
+            raise UsageError(one_line(error)) from None
+
+    @property
+    def is_leaf(self) -> bool:
+        return bool(self.task) and not (self.plan or self.program or self.mode == "reason")
+
+    @cached_property
+    def _for_data(self) -> RunRequest:
+        if not self.is_leaf:
+            return self.shared
+        returns = self.shared.returns.schema if self.shared.returns else "text"
+        leaf = {"op": "call", "task": self.task, "with": [*self.inputs, "item"], "returns": returns}
+        return self.shared.model_copy(update={"program": Program.model_validate({"instructions": [leaf]})})
+
+    def fingerprints(self) -> Iterator[str]:
+        """Its fingerprint, and the one in a checkpoint of format 1, which had pydantic's own schema for a type."""
+        kind = self.shared.returns
+        former = kind.adapter.json_schema(schema_generator=_Untitled) if kind and kind.adapter else None
+        for schema in (kind and kind.schema, former or (kind and kind.schema)):
+            shared = self.shared.model_copy(update={"returns": schema}).model_dump(exclude_defaults=True)
+            yield jsontext.fingerprint([shared, self.is_leaf, self.shown, self.expected])
+
+    def check_columns(self, columns: Sequence[str]) -> None:
+        if self.requests:
+            raise UsageError("--requests is for rows of JSON; the rows of a table are always data")
+        if not (self.task or self.program):
+            raise UsageError("the rows of a table need a --task or a --program")
+        for name in (*self.shown, *filter(None, [self.expected])):
+            if name not in columns:
+                raise UsageError(f"there is no column {name!r}; there are: {', '.join(columns)}")
+
+    def item(self, number: int, row: Row, is_table: bool) -> BatchItem:
+        values = {key: value for key, value in row.values.items() if key != self.expected}
+        named = next((key for key in row.cells if key.lower() == "id"), None)
+        row_id = row.cells[named] if named and row.cells[named] is not None else number
+        gives_inputs = isinstance(values.get("inputs"), dict) and values.keys() <= _BESIDE_A_TASK
+        is_request = not is_table and (self.requests or gives_inputs or not (self.task or self.program))
+        request, problem = None, row.problem
+        try:
+            if not problem:
+                request = self._requested(values) if is_request else self._about(values, named)
+        except ValueError as error:
+            problem = f"line {row.line}: {one_line(error)}"
+        return BatchItem(number, row, row_id, jsontext.fingerprint(row.cells)[:16], request, problem, is_request)
+
+    def _requested(self, values: dict[str, Any]) -> RunRequest:
+        if not isinstance(inputs := values.get("inputs", {}), dict) or not isinstance(values.get("limits") or {}, dict):
+            raise ValueError("`inputs` and `limits` must be objects")
+        own = "task" in values or "program" in values
+        shared: dict[str, Any] = {"task": self.task, "program": self.program} if not own else {}
+        shared |= {"returns": self.shared.returns, "labels": self.shared.labels, "mode": self.mode}
+        return RunRequest.model_validate({**shared, **values, "id": None, "inputs": {**self.inputs, **inputs}})
+
+    def _about(self, values: dict[str, Any], id_column: str | None) -> RunRequest:
+        if missing := [name for name in self.shown if name not in values]:
+            raise ValueError(f"it has no {missing[0]!r}")
+        row = {name: values[name] for name in self.shown} or values
+        if self.is_leaf:
+            row = row if self.shown or len(row) == 1 else {key: cell for key, cell in row.items() if key != id_column}
+            if all(cell is None or cell == "" for cell in row.values()):
+                raise ValueError("it is empty")
+            inputs = {"item": next(iter(row.values())) if len(row) == 1 else row}
+        else:
+            inputs = self.variables(row)
+        return self._for_data.model_copy(update={"inputs": {**self.inputs, **inputs}})
+
+    def variables(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Each column under its own name, and for a program the whole `row` too."""
+        inputs = {variable_for(name): cell for name, cell in row.items()}
+        if len(inputs) < len(row) or inputs.keys() & self.inputs.keys():
+            raise ValueError(
+                f"two columns or inputs have the same name as variables: {', '.join([*row, *self.inputs])}"
+            )
+        return {"row": dict(row), **inputs} if self.program else inputs

@@ -1,0 +1,1 @@
+"""The types that every layer shares: events, paths, requests, results and settings."""

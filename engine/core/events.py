@@ -1,0 +1,208 @@
+"""Everything that a run does, as typed events. The journal stores them, so their names and fields are its format.
+
+No two events of a run share both their type and their path (see `paths`), apart from those of the run as a whole.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from treadle.engine.core.outputs import Output
+from treadle.engine.core.requests import RunRequest
+from treadle.engine.core.results import Result, Source
+from treadle.engine.core.setup import Setup
+from treadle.grammars.instructions import Instruction
+from treadle.grammars.template import Template
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    path: str
+
+
+Listener: TypeAlias = Callable[[Event], None]
+
+
+@dataclass(frozen=True, slots=True)
+class RunStarted(Event):
+    id: str
+    request: RunRequest
+    returns: Mapping[str, Any]
+    setup: Setup | None
+    """None for a run that is not stored."""
+    fields: Mapping[str, Any] | None = None
+    """The schemas of a chain's further fields."""
+    notes: Sequence[str] = ()
+    """What was left out or changed when the inputs were read from their files."""
+
+
+@dataclass(frozen=True, slots=True)
+class RunResumed(Event):
+    """A stored run, or a fork of one, goes on."""
+
+    name: str
+    setup: Setup
+    changes: Sequence[str]
+    """What is not as it was when the run last ran."""
+
+
+@dataclass(frozen=True, slots=True)
+class Undone(Event):
+    """These events, by their numbers, no longer stand: what they record is tried again."""
+
+    numbers: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class EngineStarting(Event):
+    """The run waits for the model to load."""
+
+
+@dataclass(frozen=True, slots=True)
+class EngineReady(Event):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class ModelUsed(Event):
+    model: str
+    context: int
+
+
+@dataclass(frozen=True, slots=True)
+class FrameOpened(Event):
+    stack: Sequence[str]
+    """The task or routine of each frame, from the top one down to this."""
+    variables: Mapping[str, Any]
+    by_model: bool
+
+
+@dataclass(frozen=True, slots=True)
+class FrameClosed(Event):
+    value: Any
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class VariablesSet(Event):
+    """A fork changes these before the instruction."""
+
+    variables: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded(Event):
+    """The model wrote an instruction, a leaf's answer or a thought."""
+
+    output: Output
+    discarded: str | None
+    shown: Sequence[str]
+    """The prompt's text, in pieces that prompts with the same start share."""
+    prompt: Sequence[int] = ()
+    template: Template = ()
+
+
+@dataclass(frozen=True, slots=True)
+class StepStarted(Event):
+    instruction: Instruction
+    stack: Sequence[str]
+    counted: str | None = None
+    """The instruction's site, if it was taken from the run's budget here."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepFinished(Event):
+    instruction: Instruction
+    changed: Mapping[str, Any]
+    error: str | None
+    final: bool = False
+    """Its error is not retryable."""
+    limit: bool = False
+    calls: Sequence[str] = ()
+    """The tool calls that a failed step made, by path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approved(Event):
+    name: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted(Event):
+    """Sent before the tool runs, so that it records the intent."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    repeatable: bool
+
+
+Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "lost", "result"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished(Event):
+    """A call with bad arguments, or one that was refused, finishes without having started."""
+
+    name: str
+    value: Any
+    error: str | None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LoopStarted(Event):
+    """The run's budget has granted this many items."""
+
+    items: int
+    lengths: Sequence[int] = ()
+    """Each item's characters, where the model's tokenizer cut them from a text."""
+
+
+@dataclass(frozen=True, slots=True)
+class ItemFinished(Event):
+    value: Any
+    probability: float | None = None
+    skipped: str | None = None
+    missed: bool = False
+    """Its answer is "not found"."""
+    sources: Sequence[Source] = ()
+    calls: Sequence[str] = ()
+    """The tool calls that it made, by path."""
+    nested: bool = False
+    """It holds loops of its own, so this event alone cannot restore it."""
+
+
+@dataclass(frozen=True, slots=True)
+class RoundStarted(Event):
+    state: Mapping[str, Any]
+    stack: Sequence[str]
+    counted: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Checked(Event):
+    """The verdict of the user's check on a round."""
+
+    action: Literal["accept", "edit", "reject", "stop"]
+    note: str
+    changes: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class RoundFinished(Event):
+    state: Mapping[str, Any]
+    problem: str | None = None
+    """Why the round was rolled back, which left the state as it was."""
+
+
+@dataclass(frozen=True, slots=True)
+class Retried(Event):
+    """The run's budget has granted a retry."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunFinished(Event):
+    result: Result

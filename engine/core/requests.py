@@ -1,0 +1,38 @@
+"""A request for a run, in the form that every interface shares."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from treadle.grammars.instructions import Closed, LabelSet, Name, Program
+from treadle.grammars.reasoning import check_field
+
+
+class RunRequest(Closed):
+    """A task, a program or a question for a chain, with its inputs and the type of its answer."""
+
+    id: str | None = Field(None, min_length=1, max_length=200)
+    task: str | None = None
+    inputs: dict[Name, Any] = {}
+    returns: Any = None
+    mode: Literal["run", "reason"] = "run"
+    program: Program | None = None
+    limits: Any = None
+    labels: dict[str, LabelSet] = {}
+    fields: dict[Annotated[str, AfterValidator(check_field)], Any] = {}
+    """The types of a chain's further fields."""
+    temperature: float | None = Field(None, ge=0, le=2)
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.task and self.task.strip()) and not self.program:
+            raise ValueError("give a question" if self.mode == "reason" else "give a task or a program")
+        if self.mode == "reason" and (self.program or self.labels):
+            raise ValueError("a chain takes neither a program nor labels")
+        if self.mode == "run" and (self.fields or self.temperature is not None):
+            raise ValueError("`fields` and `temperature` are for the mode `reason`")
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.task or (self.program and self.program.name) or "program"

@@ -1,0 +1,147 @@
+"""The result of a run, in the form that every interface shares."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
+
+from treadle.engine.core.items import unused
+from treadle.grammars.errors import Diagnosis, TreadleError, UsageError
+from treadle.grammars.instructions import Program
+from treadle.grammars.types import ValueType
+
+Status = Literal["queued", "running", "done", "failed", "limit", "paused", "cancelled", "unconverged"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Source(Record):
+    """Where an answer came from. `quote` is the input's own text."""
+
+    input: str
+    place: str
+    quote: str
+
+
+class Skipped(Record):
+    loop: str
+    item: int
+    reason: str
+
+
+class LoopReport(Record):
+    path: str
+    over: str
+    items: int
+    counts: dict[str, int] | None
+    """How often each label was given, if the loop's results are labels."""
+    not_found: list[int]
+    skipped: list[Skipped] = Field([], exclude=True)
+    rows: list[Any] = Field([], exclude=True, repr=False)
+    results: list[Any] = Field([], exclude=True, repr=False)
+    probabilities: list[float | None] = Field([], exclude=True, repr=False)
+
+    def table(self) -> list[dict[str, Any]]:
+        """Each item's own columns, then its `answer`, `probability` and `note`, renamed if the item has those."""
+        rows = [row if isinstance(row, Mapping) else {"item": row} for row in self.rows]
+        taken = {key for row in rows for key in row}
+        names = [unused(name, taken) for name in ("answer", "probability", "note")]
+        notes = dict.fromkeys(self.not_found, "not found") | {s.item: f"skipped: {s.reason}" for s in self.skipped}
+        added = zip(self.results, self.probabilities, map(notes.get, range(self.items)), strict=True)
+        return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
+
+
+PendingReason = Literal["approval", "interrupted", "repeat"]
+"""The tool needs approval, the call may already have taken effect, or a mended batch row may be repeating one."""
+
+
+class Pending(Record):
+    """A tool call that waits for a person."""
+
+    step: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: PendingReason
+
+
+class Effect(Record):
+    """A call that was made of a tool that is not repeatable."""
+
+    step: str
+    tool: str
+    arguments: dict[str, Any]
+    outcome: Literal["done", "failed", "unknown"]
+    """It returned, it raised an error, or it gave no usable answer."""
+    result: Any = None
+
+
+class Replay(Record):
+    id: str
+    same: bool
+    steps: int
+    """How many steps were executed again."""
+    difference: str | None = None
+    step: str | None = None
+    """The path of the first difference."""
+    changes: list[str] = []
+
+
+class Usage(Record):
+    TOKENS: ClassVar = ("model_requests", "prompt_tokens", "cached_tokens", "decoded_tokens", "forced_tokens")
+
+    instructions: int = 0
+    model_requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    decoded_tokens: int = 0
+    forced_tokens: int = 0
+    seconds: float = 0.0
+    discarded_outputs: int = 0
+
+
+class Result(Record):
+    id: str
+    status: Status
+    answer: Any = None
+    error: str | None = None
+    skipped: list[Skipped] = []
+    usage: Usage
+    not_found: bool = False
+    probability: float | None = None
+    sources: list[Source] = []
+    loops: list[LoopReport] = []
+    state: dict[str, Any] | None = None
+    """A chain's last good state."""
+    diagnosis: Diagnosis | None = None
+    pending: list[Pending] = []
+    effects: list[Effect] = []
+    """For a run that is not done, the calls with effects that it made."""
+    notes: list[str] = []
+    """What was left out or changed when the inputs were read from their files."""
+    changes: list[str] = []
+    """For a resumed or forked run, what was not as recorded."""
+
+    _returns: ValueType | None = PrivateAttr(None)
+    _problem: TreadleError | None = PrivateAttr(None)
+    _export: Callable[[str | None], Program] | None = PrivateAttr(None)
+
+    @property
+    def parsed(self) -> Any:
+        """The answer as an instance of the Python type that was given as `returns`."""
+        return self._returns.parse(self.answer) if self._returns and self.answer is not None else self.answer
+
+    def export(self, name: str | None = None) -> dict[str, Any]:
+        """The run's successful steps as a program, which is a routine if it has a `name`. Raises UsageError."""
+        if not self._export:
+            raise UsageError("this result has no steps with it; export its run from the store")
+        return self._export(name).as_json()
+
+
+class RowResult(Result):
+    """The result of one row of a batch."""
+
+    line: int
+    run: str | None = None
+    """Its name in the store."""

@@ -1,0 +1,130 @@
+"""Asking the model: the start of its reply, retries, the record of each output, and its cost."""
+
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeAlias, TypeVar
+
+from treadle.engine.core import events
+from treadle.engine.core.outputs import Output
+from treadle.engine.interpreter.budget import Budget
+from treadle.engine.interpreter.retries import Attempt, Discarded, Retries
+from treadle.engine.journal.log import RunLog
+from treadle.engine.journal.replay_cache import ValueDifference
+from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.grammars.errors import one_line
+from treadle.grammars.template import Template
+
+T = TypeVar("T")
+Prompt: TypeAlias = Callable[[str, Attempt], Awaitable[tuple[Sequence[int], Template]]]
+"""Gives the prompt and the template for the attempt at a path."""
+_RETRY_TEMPERATURE = 0.7
+
+
+@dataclass(frozen=True)
+class Form(Generic[T]):
+    """How an output becomes a value."""
+
+    parse: Callable[[str], T]
+    """Raises ValueError for a text that cannot be used."""
+    scored: bool = False
+    """The output is a choice, whose probability is wanted."""
+    replacements: Mapping[str, str] = field(default_factory=dict)
+    """An output that is one of these keys is recorded and parsed as that key's value."""
+    recorded: T | None = None
+    """What a recorded output was parsed to when it was written, where the record holds that."""
+
+
+@dataclass
+class ModelClient:
+    """One run's access to the model."""
+
+    start: Callable[[], Awaitable[Decoder]]
+    """Gives the decoder, once the engine is up."""
+    log: RunLog
+    budget: Budget
+    retries: Retries
+    thinking: int
+    """The tokens that the model may think for before a reply."""
+    rank: int
+    """The run's place in the queue for the engine."""
+    salt: str
+
+    def __post_init__(self) -> None:
+        self._starting = asyncio.Lock()
+        self._decoder: Decoder | None = None
+
+    async def decoder(self) -> Decoder:
+        if not self._decoder:
+            async with self._starting:
+                self._decoder = self._decoder or await self.start()
+        return self._decoder
+
+    async def ask(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
+        """A usable output and its value, within a few attempts. Raises Discarded."""
+        return await self.retries.attempt(
+            path, attempt, lambda path, attempt: self.ask_once(path, attempt, prompt, form)
+        )
+
+    async def ask_once(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
+        """Raises Discarded if the output is cut off or cannot be parsed."""
+        decoder, (tokens, template) = await self.decoder(), await prompt(path, attempt)
+        parsed: list[T] = []
+
+        async def decode() -> events.Decoded:
+            self.budget.check_tokens()
+            output = await decoder.decode(tokens, template, self._sampling(path, attempt, form.scored))
+            output.text, problem = form.replacements.get(output.text, output.text), output.problem
+            try:
+                parsed.extend(() if problem else [form.parse(output.text)])
+            except ValueError as error:
+                problem = one_line(error)
+            return self._paid(
+                events.Decoded(path, output, problem, decoder.vocabulary.in_pieces(tokens), tokens, template)
+            )
+
+        decoded = await self.log.memoize(events.Decoded, path, decode)
+        output = decoded.output
+        if not decoded.template:  # it comes from the record, which holds no templates
+            parsed = _parsed_again(decoded, form)
+            output = replace(output, tokens=decoder.vocabulary.respelled(output.tokens, output.text))
+        if decoded.discarded:
+            raise Discarded(decoded.discarded, output.capped)
+        return parsed[0], output
+
+    async def reply_to(self, path: str, attempt: Attempt, turn: list[int]) -> list[int]:
+        """A prompt whose user turn is complete, continued through any thinking to where the answer starts."""
+        decoder = await self.decoder()
+        if not self.thinking:
+            return turn + decoder.chat.reply
+        prompt = turn + decoder.chat.thinking_reply
+
+        async def think() -> events.Decoded:
+            self.budget.check_tokens()
+            thought = await decoder.think(prompt, self.thinking, self._sampling(path, attempt))
+            return self._paid(events.Decoded(f"{path}?", thought, None, decoder.vocabulary.in_pieces(prompt), prompt))
+
+        decoded = await self.log.memoize(events.Decoded, f"{path}?", think)
+        is_new, thought = bool(decoded.prompt), decoded.output
+        return prompt + (thought.tokens if is_new else decoder.closed(decoder.vocabulary.encode(thought.text)))
+
+    def _paid(self, decoded: events.Decoded) -> events.Decoded:
+        self.budget.meter.add(decoded)
+        return decoded
+
+    def _sampling(self, path: str, attempt: Attempt, scored: bool = False) -> Sampling:
+        temperature = max(attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
+        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, scored, self.rank, self.salt)
+
+
+def _parsed_again(decoded: events.Decoded, form: Form[T]) -> list[T]:
+    """A recorded output's value. Even one that was discarded is parsed, since a parser may count its refusals."""
+    if form.recorded is not None and not decoded.discarded:
+        return [form.recorded]
+    try:
+        return [] if decoded.output.problem else [form.parse(decoded.output.text)]
+    except ValueError as error:
+        if decoded.discarded:
+            return []
+        raise ValueDifference(decoded.path, "the model's output", "valid", one_line(error)) from None

@@ -1,0 +1,138 @@
+"""Decides what the model may write next, from the frame, the limits and what has been tried."""
+
+from treadle.engine.core.previews import is_shown_whole
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.tool_calls import DoNotRepeat
+from treadle.engine.interpreter.values import Value
+from treadle.engine.tools.functions import Tool
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError
+from treadle.grammars.expressions import variables_in
+from treadle.grammars.instructions import Call, Instruction, Loop, Return
+from treadle.grammars.steps import Scope, parse_step
+
+_MAX_IDLE = 3
+_SETBACK, _MAX_TROUBLE = 2, 8
+"""A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so do a few more among successes."""
+
+
+def _key(instruction: Instruction) -> str:
+    return instruction.model_dump_json(exclude={"into", "message", "why"})
+
+
+def _callee(instruction: Instruction) -> str | None:
+    call = instruction.do[0] if isinstance(instruction, Loop) else instruction
+    return call.name if isinstance(call, Call) else None
+
+
+class StepPolicy:
+    """Keeps what an agent loop has tried, and from that gives the scope of its next step."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._inputs = set(frame.variables)
+        self._unread = not all(is_shown_whole(value.data) for value in frame.variables.values())
+        self._spent: dict[str, str | None] = {}
+        """Instructions that must not run again on this state, each with the tool that it calls."""
+        self._results: dict[str, str | None] = {}
+        self._idle = 0
+        """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
+        self._repeated: set[str] = set()
+        """What it has just tried to repeat: left out of the grammar until a step succeeds."""
+        self.error: StepError | None = None
+        """The last failure, until a step succeeds."""
+        self._work_failed = False
+        self._trouble = 0
+
+    @property
+    def is_lost(self) -> bool:
+        """Failures and repeats have outrun progress, so that going on would only cost more."""
+        return self._trouble >= _MAX_TROUBLE
+
+    def scope(self) -> Scope:
+        frame, run = self._frame, self._frame.run
+        left, variables = frame.instructions_left, frame.data
+        deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
+        absent = {
+            **dict.fromkeys(("read", "write", "call", "assert"), ending),
+            "loop": ending or left < 3 or run.budget.items >= run.limits.items,
+            "leaf": deepest,
+            "steps": left < 4,
+            # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
+            "value": bool(self.error) or (self._unread and set(variables) == self._inputs),
+            # So would an expression, if the work that was to give its operands has failed.
+            "result": self._work_failed and set(variables) == self._inputs,
+        }
+        callables = [
+            target.signature
+            for name, target in run.callables.items()
+            if f"call {name}" not in self._repeated
+            and (run.budget.calls_left(name) > 0 if isinstance(target, Tool) else not deepest)
+        ]
+        return Scope(
+            variables,
+            frame.returns,
+            callables,
+            folders=list(run.folders),
+            labels=[list(declared.labels) for declared in run.labels.values()],
+            without={name for name, left_out in absent.items() if left_out} | self._repeated,
+            seen={name for name, value in variables.items() if is_shown_whole(value)},
+            may_miss=frame.found_nothing,
+            may_give_up=ending or bool(self.error) or bool(self._repeated),
+        )
+
+    def accept(self, text: str) -> Instruction:
+        """Raises ValueError for an instruction that is not worth executing."""
+        frame = self._frame
+        instruction = parse_step(text, frame.stack[-1])
+        call = instruction.do[0] if isinstance(instruction, Loop) else instruction
+        if isinstance(call, Call) and call.task in frame.run.callables:
+            raise ValueError(f'{call.task} is a tool: call it by "name"')
+        if _key(instruction) in self._spent:
+            self._idle += 1
+            self._trouble += _SETBACK
+            name = _callee(instruction)
+            leaf = isinstance(instruction, Call)
+            self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
+            self._repeated.discard("return")
+            raise ValueError("that instruction was already tried; do something else")
+        if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
+            if self.error and (not self.error.retryable or frame.variables):
+                raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
+        return instruction
+
+    def forget(self) -> None:
+        """The state was changed from outside, so what was tried may be tried again."""
+        self._spent.clear()
+        self._repeated.clear()
+        self.error, self._work_failed = None, False
+
+    def succeeded(self, instruction: Instruction, value: Value) -> None:
+        key, name = _key(instruction), _callee(instruction)
+        self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
+        self._repeated.clear()
+        target = self._frame.run.callables.get(name or "")
+        if target and not (isinstance(target, Tool) and target.repeatable):  # it may have changed what calls give
+            self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
+        # A call can be made again for as long as its result changes. With no result, that would only repeat its effect.
+        if isinstance(target, Tool) and (target.repeatable or value.data not in (None, "", [], {})):
+            previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
+            if previous != self._results[key]:
+                self._idle = 0
+                return
+            self._idle += 1
+        else:
+            self._idle = 0
+        self._spent[key] = name
+
+    def failed(self, instruction: Instruction, error: StepError) -> None:
+        key, name = _key(instruction), _callee(instruction)
+        self.error = error
+        self._work_failed |= isinstance(instruction, Call | Loop)
+        self._trouble += _SETBACK
+        target = self._frame.run.callables.get(name or "")
+        # The runtime never retries such a tool, so the model may, once, unless that could do harm.
+        again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, DoNotRepeat)
+        if not again or key in self._results:
+            self._spent[key] = None if isinstance(error, DoNotRepeat) else name
+        self._results[key] = None

@@ -1,0 +1,35 @@
+"""The one way in which a run records what it does, and looks up what it has already done."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from treadle.engine.core import events
+from treadle.engine.journal.replay_cache import ReplayCache
+
+E = TypeVar("E", bound=events.Event)
+_WORK = {events.Decoded: "an output of the model", events.ToolFinished: "a tool call"}
+
+
+class RunLog:
+    """Sends a run's events to `sink`, each with whether the replay cache already holds it."""
+
+    def __init__(self, cache: ReplayCache, sink: Callable[[events.Event, bool], None]) -> None:
+        self.cache, self.sink = cache, sink
+
+    def emit(self, event: events.Event) -> None:
+        """Raises Difference if the record has another event in its place."""
+        self.sink(event, self.cache.holds(event))
+
+    def emit_paid(self, event: events.Event, pay: Callable[[], None]) -> None:
+        """Emits an event that takes something from the budget. `pay` is not called for one that is recorded."""
+        if not (known := self.cache.holds(event)):
+            pay()
+        self.sink(event, known)
+
+    async def memoize(self, kind: type[E], path: str, work: Callable[[], Awaitable[E]]) -> E:
+        """The event that is recorded at `path`. If there is none, it does the work and records the event it gives."""
+        if recorded := self.cache.get(kind, path):
+            return recorded
+        self.cache.check_new_work(path, _WORK.get(kind, "work"))
+        self.sink(event := await work(), False)
+        return event

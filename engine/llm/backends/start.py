@@ -1,0 +1,74 @@
+"""Chooses a back end, starts it and proves that it obeys a grammar."""
+
+import shutil
+import subprocess
+from importlib import import_module
+from importlib.util import find_spec
+
+from treadle.engine.core.settings import Settings
+from treadle.engine.core.threads import in_thread
+from treadle.engine.llm.backends.protocol import Backend, Request
+from treadle.grammars.errors import BackendError, UsageError
+from treadle.grammars.lark import to_lark
+from treadle.grammars.schemas import json_hole
+
+_UNLIKELY = "qz7 k"
+
+
+def gpus() -> list[str]:
+    """The NVIDIA GPUs' names, found without loading torch."""
+    if not (smi := shutil.which("nvidia-smi")):
+        return []
+    listed = subprocess.run([smi, "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
+    return [] if listed.returncode else listed.stdout.strip().splitlines()
+
+
+def _default_engine() -> str:
+    return "vllm" if find_spec("vllm") and gpus() else "transformers"
+
+
+def _installed(module: str, engine: str) -> None:
+    if find_spec(module) is None:
+        raise UsageError(f"the {engine} engine is not installed: install Treadle with its `{engine}` extra")
+
+
+async def start_backend(settings: Settings) -> Backend:
+    engine = settings.engine or await in_thread(_default_engine)
+    if settings.engine_args and engine != "vllm":
+        raise UsageError("engine arguments are for the in-process vLLM engine: add --engine vllm")
+    backend: Backend
+    if engine == "vllm":
+        _installed("vllm", engine)
+        from treadle.engine.llm.backends.vllm import VllmBackend
+
+        backend = await VllmBackend.start(settings)
+    elif engine == "transformers":
+        _installed("outlines", engine)
+        module = await in_thread(import_module, "treadle.engine.llm.backends.transformers")
+        backend = await module.TransformersBackend.start(settings)
+    else:
+        from treadle.engine.llm.backends.remote import RemoteBackend
+
+        backend = await RemoteBackend.start(settings)
+    try:
+        await check_constraints(backend)
+        if settings.thinking and not backend.chat.can_think:
+            raise UsageError("this model has no thinking mode: leave out --thinking")
+    except BaseException:
+        await backend.close()
+        raise
+    return backend
+
+
+async def check_constraints(backend: Backend) -> None:
+    """Asks for a text that no model would write unless it had to. This also warms up the engine's grammar library."""
+    vocabulary = backend.chat.vocabulary
+    grammar = to_lark([(json_hole({"const": _UNLIKELY}, {}),)])
+    request = Request([*vocabulary.encode("Hello"), *backend.chat.reply], max_tokens=3, grammar=grammar)
+    advice = "a server needs --structured-outputs-config.backend guidance, and no reasoning parser"
+    try:
+        written = vocabulary.decode([token async for chunk in backend.generate(request) for token in chunk.tokens])
+    except BackendError as error:
+        raise BackendError(f"the engine takes no grammar ({advice}): {error}") from error
+    if len(written) < 3 or not f' "{_UNLIKELY}"'.startswith(written):
+        raise BackendError(f"the engine does not enforce grammars: {advice}")

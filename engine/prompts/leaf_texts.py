@@ -1,0 +1,81 @@
+"""The pieces of text in the prompt of a leaf."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from treadle.engine.prompts.wording import Opening, load, say
+from treadle.grammars import jsontext
+from treadle.grammars.types import ValueType
+
+_SHORT_TASK = 200
+_SHORT_TYPE = 120
+
+
+def leaf_opening(with_examples: bool, key: str) -> Opening:
+    data = load("leaves")
+    text = ValueType.of("text")
+    examples = (
+        (leaf_turn(e["text"], e["task"], text, True, False), jsontext.dump({"answer": e.get("answer")}))
+        for e in data["examples"]
+    )
+    return data["rules"] + data["reply"].format(key=key), tuple(examples) if with_examples else ()
+
+
+def leaf_brief(task: str, returns: ValueType, descriptions: Mapping[str, str], nullable: bool, examples: bool) -> str:
+    """What all of a loop's items are asked, if that is too long to say after each of them."""
+    described = any(descriptions.values())
+    if len(task) <= _SHORT_TASK and len(returns.description) <= _SHORT_TYPE and not described and not examples:
+        return ""
+    lines = [f"{label}: {text}" for label, text in descriptions.items() if text]
+    return say("brief", task=task, form=_form(returns, nullable)) + "".join(f"{line}\n" for line in lines)
+
+
+def _form(returns: ValueType, nullable: bool) -> str:
+    return say("choice" if returns.labels else "nullable" if nullable else "typed", type=returns.description)
+
+
+def _offers(task: str, returns: ValueType) -> bool:
+    """Whether it names every label, as a word or words of its own, so that they need not be listed after it."""
+    if returns.kinds != {"string"} or not returns.labels or returns.note:
+        return False
+    return all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in returns.labels)
+
+
+def listing(shared: str, examples: Iterable[tuple[str, Any]]) -> tuple[str, str, str]:
+    """To label short texts: the rules, the user's turn, and a reply that lists the examples and opens a new line."""
+    lines = "".join(f'"{listed(text)} {jsontext.dump(label)}\n' for text, label in examples)
+    return load("leaves")["rules"], shared + say("listing"), f'{lines}"'
+
+
+def listed(text: str) -> str:
+    """The rest of such a line, up to its label. As a JSON string, the text can neither end the line nor add one."""
+    return f"{jsontext.dump(text)[1:]}:"
+
+
+def leaf_shared(shared: str, brief: str) -> str:
+    return "".join(f"{part.rstrip()}\n\n" for part in (shared, brief) if part)
+
+
+def leaf_turn(material: str, task: str, returns: ValueType, nullable: bool, briefed: bool) -> str:
+    asked = task if len(task) <= _SHORT_TASK else say("as_instructed")
+    question = asked if briefed or _offers(asked, returns) else f"{asked} {_form(returns, nullable)}"
+    return say("material", text=material) + question if material else question
+
+
+def materials_text(materials: Mapping[str, str], named: bool) -> str:
+    if len(materials) == 1 and not named:
+        return next(iter(materials.values()))
+    return "\n\n".join(f"{name}: {text}" for name, text in materials.items())
+
+
+def scan_task(query: str) -> str:
+    return say("scan", query=query)
+
+
+def note_task(task: str) -> str:
+    return say("note", task=task)
+
+
+def notes_text(notes: Sequence[str]) -> str:
+    return say("notes", lines="\n".join(f"- {note}" for note in notes)) if notes else say("no_notes")

@@ -1,0 +1,28 @@
+"""The words of all prompts, which are data: the TOML files beside this one."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+from treadle.grammars import jsontext
+
+Opening: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]
+"""A prompt's rules, and its example exchanges."""
+
+
+@cache
+def load(name: str) -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def fingerprint() -> str:
+    """A hash of all the words, by which a stored run can tell that they have changed."""
+    names = sorted(file.name for file in files(__package__).iterdir() if file.name.endswith(".toml"))
+    return jsontext.fingerprint([load(name.removesuffix(".toml")) for name in names])
+
+
+def say(key: str, file: str = "wording", /, **values: Any) -> str:
+    """The text under `key`, with the names in braces filled in."""
+    return str(load(file)[key]).format(**values)

@@ -1,0 +1,1 @@
+"""Starting runs and taking stored ones up again."""
