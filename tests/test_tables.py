@@ -78,8 +78,8 @@ def test_a_table_as_people_save_it(read, name):
         ("a,b,,\nx,1,2,3\ny,4,5,6\n", ["a", "b", "column3", "column4"], [["x", 1, 2, 3], ["y", 4, 5, 6]], None),
         ("land,2023,2024\nPeru,5,6\nChad,7,8\n", ["land", "2023", "2024"], [["Peru", 5, 6], ["Chad", 7, 8]], None),
         ("0,1,2\n5,3,9\n4,4,1\n", ["0", "1", "2"], [[5, 3, 9], [4, 4, 1]], None),
-        ("Staff,,\nname,city,job\nAnn,Oslo,cook\n", ["name", "city", "job"], [["Ann", "Oslo", "cook"]], "Staff"),
-        ("Staff\nname,city\nAnn,Oslo\n", ["name", "city"], [["Ann", "Oslo"]], "Staff"),
+        ("Our staff,,\nname,city,job\nAnn,Oslo,cook\n", ["name", "city", "job"], [["Ann", "Oslo", "cook"]], "staff"),
+        ("Our staff\nname,city\nAnn,Oslo\n", ["name", "city"], [["Ann", "Oslo"]], "staff"),
         (",In,,Out,\nk,a,b,a,b\nx,1,2,3,4\n", ["k", "In a", "In b", "Out a", "Out b"], [["x", 1, 2, 3, 4]], "joined"),
         ("k;cost, net\na;1,5\nb;2,5\n", ["k", "cost, net"], [["a", 1.5], ["b", 2.5]], None),
         ("k,tags\na,x;y;z\nb,u;v;w\n", ["k", "tags"], [["a", "x;y;z"], ["b", "u;v;w"]], None),
@@ -88,6 +88,11 @@ def test_a_table_as_people_save_it(read, name):
         ("say\nOK\nSlow, loud\n", ["say"], [["OK"], ["Slow, loud"]], "one column"),
         ("say\nSlow, loud\nBig, red, old\n", ["say"], [["Slow, loud"], ["Big, red, old"]], "one column"),
         ('say\n"Slow, loud"\nsay\n', ["say"], [["Slow, loud"], ["say"]], None),
+        ("# From: the shop\nsay\nFine\n", ["say"], [["Fine"]], "line 1 .*above the header"),
+        ("Rates\n\nrate\n1\n2\n", ["rate"], [[1], [2]], "line 1 .*above the header"),
+        ("rate\n\n1\n2\n", ["rate"], [[1], [2]], None),
+        ('k,by,n\na,",1\nb,",2\n', ["k", "by", "n"], [["a", ",1\nb,", 2]], "line 2 goes on over lines"),
+        ('k,say\na,"Hi, you\nBye"\n', ["k", "say"], [["a", "Hi, you\nBye"]], None),
         ("say,n\nhi,1\nNote to self\n", ["say", "n"], [["hi", 1], ["Note to self", None]], "missing.*line 3"),
         ("say,n\nhi,\nyo,1\nNote: call,\n", ["say", "n"], [["hi", None], ["yo", 1], ["Note: call", None]], None),
     ],
@@ -111,6 +116,12 @@ def test_an_untitled_column_that_is_first_filled_far_down(read):
         ("7\n8\n", "line 1 .*--header-row 0", {"header_row": 0}, [[7], [8]]),
         ("Staff,\nname,city\nAnn,Oslo\n", "line 1 .* line 2 .*--header-row", {"header_row": 2}, [["Ann", "Oslo"]]),
         ("name\nLee, Ann\nWu, Bo\n", "line 1 .*--header-row", {"header_row": 1}, [["Lee, Ann"], ["Wu, Bo"]]),
+        ("Views\n\nsay\nFine\n", "line 1 .* line 3 .*--header-row", {"header_row": 3}, [["Fine"]]),
+        ("By,Ann\n\nk,v\na,1\nb,2\n", "line 1 .* line 3 .*--header-row", {"header_row": 3}, [["a", 1], ["b", 2]]),
+        ("In,Out\nx,y\n1,2\n3,4\n", "line 2 .*--header-row", {"header_row": 2}, [[1, 2], [3, 4]]),
+        ("say,,\nhi,a,b\nyo,c,d\n", "--header-row", {"header_row": 1}, [["hi", "a", "b"], ["yo", "c", "d"]]),
+        ("tags\nred,big\nold,wet\n", "--header-row", {"header_row": 1}, [["red,big"], ["old,wet"]]),
+        ("Sales, May, EU\nk,v\na,1\nb,2\n", "line 2 .*--header-row", {"header_row": 2}, [["a", 1], ["b", 2]]),
         ("a,b;c\nx,y;z\n", "line 1 .*--delimiter", {"delimiter": ";"}, [["x,y", "z"]]),
         ("k,v\n,kg\na,9\n", "line 2 seems to hold the columns' units", {"header_row": 1}, [[None, "kg"], ["a", "9"]]),
         ("k;v\nx;1.234\n", "line 2, column 'v': 1.234 could be.*--decimal", {"decimal": ","}, [["x", 1234]]),
@@ -209,7 +220,13 @@ def test_a_totals_label_does_not_make_text_of_the_ids_above_it(read):
     assert read("id,v\n1,2\n2,3\nTotal,5\n") == [{"id": 1, "v": 2}, {"id": 2, "v": 3}]
 
 
+def test_subtotals_beside_a_column_that_is_no_amount_are_refused(read):
+    with pytest.raises(UsageError, match="lines 4 and 7 would count"):
+        read("year,k,v\n2023,a,1\n2023,b,2\n2023,Total,3\n2024,a,4\n2024,b,5\n2024,Total,9\n")
+
+
 def test_a_firm_called_total_among_others_stays(read):
+    assert len(read("year,firm,n\n" + "".join(f"{year},Eni,2\n{year},Total,7\n" for year in range(2020, 2024)))) == 8
     assert cells(read("firm,n\nEni,2\nTotal,7\nOMV,3\n", totals="drop")) == [["Eni", 2], ["Total", 7], ["OMV", 3]]
 
 

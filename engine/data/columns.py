@@ -36,6 +36,7 @@ class Column:
         self.is_text = False
         """Once this is set, no further cell is looked at."""
         self.mark = decimal or "."
+        """Its decimal mark, which `choose_marks` sets once all cells are seen."""
         self._decimal = decimal
         self._numbers: dict[str, Example] = {}
         """The first cell of each shape that is a number."""
@@ -55,7 +56,7 @@ class Column:
         self._counts.update(type(value) for value in cells.typed or () if value is not None)
         text = _untyped(cells)
         # A glance at the first cells spares a column of words all further work.
-        for part in (slice(_GLANCE), slice(_GLANCE, None)):
+        for part in [slice(None)] if self._numbers else [slice(_GLANCE), slice(_GLANCE, None)]:
             if not self.is_text and len(text[part]):
                 self._see(Cells(cells.lines[part], text[part]))
             numbers = self._counts["number"] + self._counts[int] + self._counts[float]

@@ -9,6 +9,7 @@ import io
 import re
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from treadle.engine.data.layout import SAMPLE, find_layout
 from treadle.engine.data.lines import Line, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
 
-BLOCK_CHARACTERS = 2**20
+BLOCK_CHARACTERS = 2**21
 
 
 class DelimitedFile:
@@ -72,6 +73,22 @@ class DelimitedFile:
                     parser = _Parser(chain(io.StringIO(text), file), done, self.delimiter, self._encoding)
                     block = Block.of(list(parser.records(until=done + text.count("\n"))), width)
                     done = parser.done
+                yield block
+
+
+class Parsed:
+    """A file's blocks, parsed once in a thread of their own and kept, while their user works on the earlier ones."""
+
+    def __init__(self, blocks: Iterator[Block]) -> None:
+        self._coming, self._kept = blocks, list[Block]()
+
+    def __iter__(self) -> Iterator[Block]:
+        yield from self._kept
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next, self._coming, None)
+            while (block := coming.result()) is not None:
+                coming = pool.submit(next, self._coming, None)
+                self._kept.append(block)
                 yield block
 
 
@@ -152,7 +169,8 @@ def _is_well_quoted(data: bytes, delimiter: str) -> bool:
 
 def _stripped(column: pa.StringArray) -> pa.StringArray:
     data, starts = characters(column)
-    if not len(data) or all((data.take(edge, mode="clip").view(np.int8) > 32).all() for edge in (starts, starts - 1)):
+    signed = data.view(np.int8)  # in which every byte of a space, also of one beyond ASCII, is at most 32
+    if signed.min(initial=127) > 32 or all(signed.take(edge, mode="clip").min() > 32 for edge in (starts, starts - 1)):
         return column
     column = pc.utf8_trim_whitespace(column)
     return pc.if_else(pc.equal(column, ""), None, column)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from treadle.engine.data.layout import MOST_TITLES, role
+from treadle.engine.data.layout import MOST_TITLES
 from treadle.engine.data.lines import Line, quoted
 from treadle.engine.data.numerals import numeral
+from treadle.engine.data.roles import is_phrase, role
 
 ONE_COLUMN = "\0"
 """A delimiter that no text holds."""
@@ -39,7 +40,7 @@ def _is_punctuation(mark: str, text: Sequence[str]) -> bool:
 
 
 def _score(mark: str, lines: Sequence[Line], text: Sequence[str]) -> tuple[int, ...]:
-    """Best is the mark that parts the most lines in a row. Of the rest, only what the first leaves open counts."""
+    """Best is the mark that parts the most lines in a row. The other terms only break a tie."""
     widths = [len(line.cells) for line in lines if not line.problem]
     run = max(len(list(group)) for is_parted, group in groupby(widths, lambda width: width > 1) if is_parted)
     regular = max(Counter(width for width in widths if width > 1).values())
@@ -57,12 +58,14 @@ def _is_table(mark: str, lines: Sequence[Line], text: Sequence[str]) -> bool:
     for index, line in enumerate(lines[start:MOST_TITLES], start):
         if _is_usual(line, rows) and role(line, lines[index + 1 :]) == "header":
             return True
-    is_apart = header.number - lines[0].number > start
-    is_prose = _is_punctuation(mark, text)
     parted = sum(len(line.cells) > 1 or bool(line.problem) for line in rows)
-    if not rows or parted < len(rows) * (0.6 if is_apart and not is_prose else 1):
-        return is_apart and not rows and not is_prose
-    if not is_prose or (is_apart and _is_usual(header, rows)):
+    is_prose = _is_punctuation(mark, text)
+    if header.number - lines[0].number > start:  # an empty line is above it
+        if _is_usual(header, rows) and (rows or not is_prose):
+            return True
+    if not rows or parted < len(rows):
+        return False
+    if not is_prose and (mark != "," or is_phrase(lines[0])):
         return True
     if any(len(line.cells) != len(header.cells) for line in rows):
         return False

@@ -4,17 +4,19 @@ The blocks are gone through once to learn all this and again to give the rows, s
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treadle.engine.data.blocks import Block, Mask, as_mask
+from treadle.engine.data.blocks import Block, Mask, as_mask, characters
 from treadle.engine.data.columns import Column
 from treadle.engine.data.decimals import choose_marks
-from treadle.engine.data.layout import Layout, footer
+from treadle.engine.data.footers import footer
+from treadle.engine.data.layout import Layout
 from treadle.engine.data.lines import Line, Tally, quoted
 from treadle.engine.data.options import ReadOptions
 from treadle.engine.data.tables import Row
@@ -35,7 +37,7 @@ class Grid:
         self.count = 0
         self._layout, self._blocks, self._is_comma_separated = layout, blocks, delimiter == ","
         self._left_out: list[int] = []
-        self._short = Tally()
+        self._short, self._swallowing = Tally(), Tally()
         titles = enumerate(layout.titles)
         self.columns = {n: Column(title or f"column{n + 1}", options.decimal) for n, title in titles}
         """By their place in the grid."""
@@ -51,6 +53,10 @@ class Grid:
             raise ValueError(refusals[0])
         if self._short.count:
             notes.append(f"cells are missing at the end of {self._short}, and are null")
+        if self._swallowing.count:
+            notes.append(
+                f"a quoted cell on {self._swallowing} goes on over lines that look like rows; is a quote stray?"
+            )
         self.notes += notes + [note for column in self.columns.values() for note in column.notes]
 
     def _body(self, repeated: Tally | None = None) -> Iterator[Block]:
@@ -105,6 +111,7 @@ class Grid:
         )
         if not block.is_typed:
             self._short.add([n for n, line in block.records.items() if len(line.cells) < width and not line.problem])
+            self._swallowing.add(block.lines[_holds_rows(block, self.delimiter)].tolist())
         for index, column in self.columns.items():
             column.see(block.cells(index))
 
@@ -124,34 +131,47 @@ class Grid:
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.type) for column in self.columns.values()])
 
-    def _converted(self) -> Iterator[tuple[Block, pa.RecordBatch]]:
-        schema = self.schema
-        for block in self._body():
-            columns = zip(self.columns.items(), schema.types, strict=True)
-            arrays = [column.values(block.cells(index), kind) for (index, column), kind in columns]
-            yield block, pa.record_batch(arrays, schema)
+    def _converted(self, block: Block, schema: pa.Schema) -> pa.RecordBatch:
+        columns = zip(self.columns.items(), schema.types, strict=True)
+        return pa.record_batch([column.values(block.cells(n), kind) for (n, column), kind in columns], schema)
 
     def arrow(self) -> pa.Table:
         """All rows, with dates as they are written. Raises ValueError at the first bad row."""
-        batches = []
-        for block, batch in self._converted():
-            for problem in block.problems.values():
-                raise ValueError(problem)
-            batches.append(batch)
-        return pa.Table.from_batches(batches, self.schema)
+        blocks, schema = list(self._body()), self.schema
+        if problem := next((problem for block in blocks for problem in block.problems.values()), None):
+            raise ValueError(problem)
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return pa.Table.from_batches(list(pool.map(self._converted, blocks, repeat(schema))), schema)
 
     def __iter__(self) -> Iterator[Row]:
-        for block, batch in self._converted():
-            problems = block.problems
-            texts = zip(*(block.columns[index].to_pylist() for index in self.columns), strict=True)
-            for number, values, cells in zip(block.lines.tolist(), batch.to_pylist(), texts, strict=True):
+        schema = self.schema
+        for block in self._body():
+            problems, values = block.problems, _rows(self._converted(block, schema))
+            texts = _rows(pa.record_batch([block.columns[index] for index in self.columns], self.names))
+            for number, row, cells in zip(block.lines.tolist(), values, texts, strict=True):
                 if number in problems:
                     yield Row(number, {}, self.written(block.records[number]), problems[number])
                 else:
-                    yield Row(number, values, dict(zip(self.names, cells, strict=True)))
+                    yield Row(number, row, cells)
 
     def written(self, line: Line) -> dict[str, Any]:
         return {column.name: line.cells[n] if n < len(line.cells) else None for n, column in self.columns.items()}
+
+
+def _rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    for start in range(0, len(batch), 1000):
+        yield from batch.slice(start, 1000).to_pylist()
+
+
+def _holds_rows(block: Block, delimiter: str) -> Mask:
+    """The rows with a cell that has a row's delimiters for each of its line breaks, as between two ditto marks."""
+    found, marks = np.zeros(len(block), np.bool_), len(block.columns) - 1
+    for column in block.columns:
+        if marks and characters(column)[0].min(initial=255) <= ord("\n"):
+            breaks, bare, spaced = (pc.count_substring(column, text) for text in ("\n", delimiter, f"{delimiter} "))
+            is_even = pc.equal(pc.subtract(bare, spaced), pc.multiply(breaks, marks))
+            found |= as_mask(is_even) & as_mask(pc.greater(breaks, 0))
+    return found
 
 
 def _empty_rows(block: Block) -> Mask:

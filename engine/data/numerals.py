@@ -53,7 +53,7 @@ class Numeral(NamedTuple):
 
     @property
     def may_not_fit_a_float(self) -> bool:
-        return sum(map(str.isdigit, self.digits)) > 15 or bool(re.search(r"[eE][-+]?\d{3}", self.digits))
+        return bool(re.search(r"(\d\D?){16}|[eE][-+]?\d{3}", self.digits))
 
 
 @lru_cache(4096)
@@ -67,6 +67,7 @@ def numeral(text: str) -> Numeral:
     return Numeral(text, "" if _TELEPHONE.fullmatch(text) else marks, sign and (sign[2] or sign[3]), bool(negative))
 
 
+@lru_cache(4096)
 def is_marker(text: str) -> bool:
     """Whether a cell says that there is no number, as `n/a`, `#DIV/0!` and an accountant's `$ -` do."""
     return bool(_MARKER.fullmatch(_CURRENCY.sub(r"\1", text, count=1).strip()))

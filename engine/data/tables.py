@@ -48,10 +48,10 @@ def open_table(path: Path, options: ReadOptions, in_memory: bool = False) -> Tab
         from treadle.engine.data.workbooks import Workbook
 
         return Workbook(*read_sheets(path, options.sheet), options)
-    from treadle.engine.data.delimited import DelimitedFile
+    from treadle.engine.data.delimited import DelimitedFile, Parsed
     from treadle.engine.data.delimiters import ONE_COLUMN
     from treadle.engine.data.grids import Grid
 
     file = DelimitedFile(path, options)
-    blocks = list(file.blocks()).__iter__ if in_memory else file.blocks
+    blocks = Parsed(file.blocks()).__iter__ if in_memory else file.blocks
     return Grid(file.layout, blocks, options, file.delimiter.replace(ONE_COLUMN, ","))

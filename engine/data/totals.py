@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,22 +19,27 @@ _WORDS = (
     "|合计|总计|合計|總計|итого|합계"
 )
 _LABEL = rf"^(?:(?:{_WORDS})(?:[ :(].{{0,30}})?|.{{1,30}}[ -](?:{_WORDS}):?)$"
-_STEMS = "tota|sum|gesamt|合计|总计|合計|總計|小计|小計|итого|합계"
+_STEMS = ("tota", "sum", "gesamt")
+"""Every label in ASCII holds one of these."""
 
 
 def called_totals(block: Block) -> Mask:
     """The rows with a cell such as "Total", "Subtotal:" or "North total"."""
     found = np.zeros(len(block), np.bool_)
-    for column in block.columns:
-        data, _ = characters(column)
-        if not len(data) or data.max() < ord("A"):
-            continue
-        # One search through all its text is much faster than one in each cell.
-        ends = pa.py_buffer(np.array([0, len(data)], np.int32))
-        joined = pa.StringArray.from_buffers(1, ends, pa.py_buffer(data))
-        if pc.match_substring_regex(joined, _STEMS, ignore_case=True)[0].as_py():
-            found |= as_mask(pc.match_substring_regex(column, _LABEL, ignore_case=True))
+    for column in filter(_may_hold_labels, block.columns):
+        found |= as_mask(pc.match_substring_regex(column, _LABEL, ignore_case=True))
     return found
+
+
+def _may_hold_labels(column: pa.StringArray) -> bool:
+    """Searches all its text at once, which is many times as fast as searching each cell."""
+    data, _ = characters(column)
+    if (highest := data.max(initial=0)) < ord("A"):
+        return False
+    ends = pa.py_buffer(np.array([0, len(data)], np.int32))
+    text = pa.Array.from_buffers(pa.binary() if highest < 128 else pa.string(), 1, [None, ends, pa.py_buffer(data)])
+    patterns = _STEMS if highest < 128 else [_WORDS]
+    return any(pc.match_substring_regex(text, pattern, ignore_case=True)[0].as_py() for pattern in patterns)
 
 
 class _Sums(NamedTuple):
@@ -47,6 +51,7 @@ class _Suspect(NamedTuple):
     line: Line
     adds_up: bool
     """In every number column that it fills, over more than one row."""
+    may_add_up: bool = True
     is_sure: bool = False
     """Its label is no one's name."""
 
@@ -82,11 +87,15 @@ class Totals:
         self._all = _Sums(self._all.rows + len(amounts), self._all.values + amounts.sum(axis=0))
 
     def _matches(self, numbers: NDArray[np.float64], start: _Sums) -> tuple[bool, bool]:
-        """Whether any, and whether all, of a row's numbers are sums of the rows since `start`, up to rounding."""
+        """Whether a row's numbers may be, and whether they are, the sums of the rows since `start`, up to rounding.
+
+        They only may be if some are not, or if they repeat a single row.
+        """
         rows, sums = self._all.rows - start.rows, self._all.values - start.values
         equal = abs(numbers - sums) <= self._places * rows**0.5 + abs(sums) * 1e-12
-        some = rows > 0 and bool((equal & (numbers != 0)).any())
-        return some, some and rows > 1 and bool((equal | np.isnan(numbers)).all())
+        every = bool((equal | np.isnan(numbers)).all())
+        some = rows > (not every) and bool((equal & (numbers != 0)).any())
+        return some, some and every and rows > 1
 
     def _check(self, line: Line, numbers: NDArray[np.float64], is_last: bool) -> bool:
         """Whether the row may be a total, and so is no part of later sums."""
@@ -99,7 +108,7 @@ class Totals:
             for words in (_SURE, _WORDS)
         )
         if every or is_sure or some or (is_bare and is_last):
-            self._suspects.append(_Suspect(line, every, is_sure))
+            self._suspects.append(_Suspect(line, every, some, is_sure))
             self._starts.append(self._all)
             return True
         if not self._all.rows:
@@ -118,7 +127,7 @@ class Totals:
             return numbers, [f"left out {quoted(lines)}, as totals"]
         if numbers == [self._last] and suspects[0].adds_up:
             return numbers, [f"left out {quoted(lines)}, which adds up the rows above it; --totals keep keeps it"]
-        if len(suspects) > 1 + (numbers[-1:] == [self._last]) or any(s.adds_up or s.is_sure for s in suspects):
+        if sum(s.may_add_up for s in suspects) > 1 or any(s.adds_up or s.is_sure for s in suspects):
             raise ValueError(
                 f"totals or subtotals on {listed('line', numbers)} would count amounts twice; "
                 "give --totals drop to leave them out, or --totals keep to read them as rows"
@@ -131,5 +140,5 @@ class Totals:
 
 def _last_place(column: Column) -> float:
     """The value of the last decimal place that is written, by which a sum of rounded amounts can be off."""
-    places: Sequence[int] = [len(shape.digits.partition(column.mark)[2]) for shape in column.shapes]
+    places = [len(shape.digits.partition(column.mark)[2]) for shape in column.shapes]
     return 10.0 ** -max(places) if any(places) else 0.0
