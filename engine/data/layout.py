@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle.engine.data.lines import Line, quoted
 from treadle.engine.data.roles import cells_in, follows_gap, is_note, is_phrase, kind_of, role
@@ -151,6 +151,7 @@ def _names_groups(line: Line, header: Line) -> bool:
 
 def _grouped(groups: Line, titles: Sequence[str | None]) -> list[str | None]:
     """The titles, each after the name of its group, which holds until the next group starts."""
-    names = accumulate((groups.cells + [None] * len(titles))[: len(titles)], lambda last, cell: cell or last)
+    cells = (groups.cells + [None] * len(titles))[: len(titles)]
+    names: Iterator[Any] = accumulate(cells, lambda last, cell: cell or last)
     pairs = zip(names, titles, strict=True)
     return [f"{name} {title}" if name and title and name != title else title for name, title in pairs]
