@@ -14,9 +14,9 @@ import pytest
 
 from treadle import UsageError, load
 from treadle.engine.batch import sources
-from treadle.engine.data.arrow import to_arrow, to_rows
 from treadle.engine.data.files import load_arrow, notes_of
 from treadle.engine.data.folders import Folder
+from treadle.engine.data.tables.arrow import to_arrow, to_rows
 
 
 def saved(tmp_path, name, content):

@@ -9,9 +9,9 @@ import pytest
 
 from treadle import UsageError, load
 from treadle.engine.batch import sources
-from treadle.engine.data import delimited
 from treadle.engine.data.files import notes_of
 from treadle.engine.data.options import ReadOptions
+from treadle.engine.data.tables import delimited
 
 
 @pytest.fixture(params=["whole", "in blocks"])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.engine.core.requests import RunRequest
-from treadle.engine.data.tables import Row
+from treadle.engine.data.tables.readers import Row
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.expressions import check_name

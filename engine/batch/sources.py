@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from treadle.engine.data import files
-from treadle.engine.data.arrow import numbered_rows, to_arrow
 from treadle.engine.data.lines import json_lines, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
-from treadle.engine.data.tables import Row, open_table
+from treadle.engine.data.tables.arrow import numbered_rows, to_arrow
+from treadle.engine.data.tables.readers import Row, open_table
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 

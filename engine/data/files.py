@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from treadle.engine.data import documents, tables
-from treadle.engine.data.arrow import to_rows, with_dates
+from treadle.engine.data import documents
 from treadle.engine.data.lines import json_lines, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
+from treadle.engine.data.tables import readers
+from treadle.engine.data.tables.arrow import to_rows, with_dates
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 
 MAX_FILE_BYTES = 500_000_000
 MAX_TABLE_BYTES = 5_000_000_000
-TABLE_SUFFIXES = tables.SUFFIXES
+TABLE_SUFFIXES = readers.SUFFIXES
 JSON_LINES_SUFFIXES = frozenset({".jsonl", ".ndjson"})
-_PACKED_TABLES = tables.TYPED_SUFFIXES | {".xlsx"}
+_PACKED_TABLES = readers.TYPED_SUFFIXES | {".xlsx"}
 _BINARY = (
     ".7z .avi .bin .bmp .db .doc .dll .epub .exe .gif .gz .heic .ico .jpeg .jpg .mov .mp3 .mp4 .npy .odp .ods .odt "
     ".pkl .png .ppt .pptx .pyc .rar .rtf .safetensors .so .sqlite .tar .tif .tiff .wav .webp .xls .xz .zip"
@@ -107,7 +108,7 @@ def _read_json_lines(path: Path, encoding: str | None) -> list[Any]:
 
 def _read_table(path: Path, options: ReadOptions) -> tuple["pa.Table", list[str]]:
     with _reading_whole(path, MAX_TABLE_BYTES):
-        table = tables.open_table(path, options, in_memory=True)
+        table = readers.open_table(path, options, in_memory=True)
         return table.arrow(), table.notes
 
 
@@ -117,10 +118,10 @@ def read_noted_text(path: Path, options: ReadOptions = _DEFAULTS) -> tuple[str, 
         if (suffix := path.suffix.lower()) in documents.SUFFIXES:
             return documents.read_document(path.read_bytes(), suffix, options.allow_gaps, options.encoding)
         if suffix == ".xlsx":
-            from treadle.engine.data.workbooks import workbook_rows
+            from treadle.engine.data.tables.workbooks import workbook_rows
 
             rows, notes = workbook_rows(path, options)
-        elif suffix in tables.TYPED_SUFFIXES:
+        elif suffix in readers.TYPED_SUFFIXES:
             rows, notes = to_rows(_read_table(path, options)[0]), []
         else:
             return _text(path, options.encoding), []
@@ -183,4 +184,4 @@ def load_arrow(path: str | os.PathLike[str], **options: Any) -> tuple["pa.Table"
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise UsageError(f"cannot read {path} as a table: use one of {', '.join(sorted(TABLE_SUFFIXES))}")
     table, notes = _read_table(path, ReadOptions.of(options))
-    return table if path.suffix.lower() in tables.TYPED_SUFFIXES else with_dates(table), announce(path.name, notes)
+    return table if path.suffix.lower() in readers.TYPED_SUFFIXES else with_dates(table), announce(path.name, notes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.engine.data.files import announce, files_in, is_binary, read_noted_text
 from treadle.engine.data.options import ReadOptions
 from treadle.engine.data.passages import Corpus
-from treadle.engine.data.tables import TYPED_SUFFIXES
+from treadle.engine.data.tables.readers import TYPED_SUFFIXES
 from treadle.grammars.errors import StepError, UsageError
 
 

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treadle.engine.data.blocks import Block, Mask, as_mask, characters
-from treadle.engine.data.columns import Column
-from treadle.engine.data.decimals import choose_marks
-from treadle.engine.data.footers import footer
-from treadle.engine.data.layout import Layout
 from treadle.engine.data.lines import Line, Tally, quoted
 from treadle.engine.data.options import ReadOptions
-from treadle.engine.data.tables import Row
-from treadle.engine.data.totals import Totals, called_totals
+from treadle.engine.data.tables.blocks import Block, Mask, as_mask, characters
+from treadle.engine.data.tables.columns import Column
+from treadle.engine.data.tables.decimals import choose_marks
+from treadle.engine.data.tables.footers import footer
+from treadle.engine.data.tables.layout import Layout
+from treadle.engine.data.tables.readers import Row
+from treadle.engine.data.tables.totals import Totals, called_totals
 
 _TAIL = 30
 """How many of the last lines can be notes."""

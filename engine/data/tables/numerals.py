@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treadle.engine.data.blocks import characters
+from treadle.engine.data.tables.blocks import characters
 
 _MARKER = re.compile(r"n[/.]?a\.?|nan|null|none|\\N|--?|[\u2013\u2014]|#(n/a|div/0!|name\?|[a-z]+!)", re.IGNORECASE)
 _TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2009\u2019", "-   '")

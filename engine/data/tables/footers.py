@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from treadle.engine.data.layout import Layout
 from treadle.engine.data.lines import Line
-from treadle.engine.data.roles import cells_in, follows_gap, is_note, kind_of, usual_kind
+from treadle.engine.data.tables.layout import Layout
+from treadle.engine.data.tables.roles import cells_in, follows_gap, is_note, kind_of, usual_kind
 
 
 def footer(last: Sequence[Line], layout: Layout) -> list[Line]:

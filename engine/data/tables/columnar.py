@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from treadle.engine.data.arrow import normalised, numbered_rows
-from treadle.engine.data.tables import Row
+from treadle.engine.data.tables.arrow import normalised, numbered_rows
+from treadle.engine.data.tables.readers import Row
 
 
 class ColumnarFile:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from treadle.engine.data.tables import Row
+from treadle.engine.data.tables.readers import Row
 
 if TYPE_CHECKING:
     import pyarrow as pa

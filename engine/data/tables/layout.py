@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from treadle.engine.data.lines import Line, quoted
-from treadle.engine.data.roles import cells_in, follows_gap, is_note, is_phrase, kind_of, role
+from treadle.engine.data.tables.roles import cells_in, follows_gap, is_note, is_phrase, kind_of, role
 
 SAMPLE = 200
 """How many lines decide the layout."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from treadle.engine.data.columns import Column
+from treadle.engine.data.tables.columns import Column
 
 
 def choose_marks(columns: Sequence[Column], is_comma_separated: bool) -> tuple[list[str], list[str]]:

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from treadle.engine.data.blocks import Block, characters
-from treadle.engine.data.delimiters import ONE_COLUMN, find_delimiter
-from treadle.engine.data.layout import SAMPLE, find_layout
 from treadle.engine.data.lines import Line, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
+from treadle.engine.data.tables.blocks import Block, characters
+from treadle.engine.data.tables.delimiters import ONE_COLUMN, find_delimiter
+from treadle.engine.data.tables.layout import SAMPLE, find_layout
 
 BLOCK_CHARACTERS = 2**21
 

@@ -7,14 +7,14 @@ from typing import Any
 import pyarrow as pa
 
 from treadle.engine.core.items import unused
-from treadle.engine.data.arrow import to_rows
-from treadle.engine.data.blocks import Block
-from treadle.engine.data.grids import Grid
-from treadle.engine.data.layout import SAMPLE, find_layout
 from treadle.engine.data.lines import Line, quoted
 from treadle.engine.data.options import ReadOptions
-from treadle.engine.data.sheets import Sheet, read_sheets
-from treadle.engine.data.tables import Row
+from treadle.engine.data.tables.arrow import to_rows
+from treadle.engine.data.tables.blocks import Block
+from treadle.engine.data.tables.grids import Grid
+from treadle.engine.data.tables.layout import SAMPLE, find_layout
+from treadle.engine.data.tables.readers import Row
+from treadle.engine.data.tables.sheets import Sheet, read_sheets
 
 
 class Workbook:

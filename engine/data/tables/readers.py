@@ -40,17 +40,17 @@ class Table(Protocol):
 def open_table(path: Path, options: ReadOptions, in_memory: bool = False) -> Table:
     """Raises ValueError for what makes the whole table unclear. With `in_memory`, a text is parsed only once."""
     if path.suffix.lower() in TYPED_SUFFIXES:
-        from treadle.engine.data.columnar import ColumnarFile
+        from treadle.engine.data.tables.columnar import ColumnarFile
 
         return ColumnarFile(path)
     if path.suffix.lower() == ".xlsx":
-        from treadle.engine.data.sheets import read_sheets
-        from treadle.engine.data.workbooks import Workbook
+        from treadle.engine.data.tables.sheets import read_sheets
+        from treadle.engine.data.tables.workbooks import Workbook
 
         return Workbook(*read_sheets(path, options.sheet), options)
-    from treadle.engine.data.delimited import DelimitedFile, Parsed
-    from treadle.engine.data.delimiters import ONE_COLUMN
-    from treadle.engine.data.grids import Grid
+    from treadle.engine.data.tables.delimited import DelimitedFile, Parsed
+    from treadle.engine.data.tables.delimiters import ONE_COLUMN
+    from treadle.engine.data.tables.grids import Grid
 
     file = DelimitedFile(path, options)
     blocks = Parsed(file.blocks()).__iter__ if in_memory else file.blocks

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from treadle.engine.data.blocks import Block, Mask, as_mask, characters
-from treadle.engine.data.columns import Column
 from treadle.engine.data.lines import Line, Tally, listed, quoted
+from treadle.engine.data.tables.blocks import Block, Mask, as_mask, characters
+from treadle.engine.data.tables.columns import Column
 
 _SURE = r"sub[- ]?totals?|grand totals?|zwischensumme|sous-total|小计|小計"
 _WORDS = (

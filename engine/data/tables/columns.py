@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treadle.engine.data import numerals
-from treadle.engine.data.blocks import Cells
 from treadle.engine.data.lines import Tally, listed
-from treadle.engine.data.numerals import is_marker, numeral
+from treadle.engine.data.tables.blocks import Cells
+from treadle.engine.data.tables.numerals import is_marker, numeral
 
 _GLANCE = 50
 _MOST_LABELS = 500

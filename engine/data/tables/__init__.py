@@ -1,0 +1,1 @@
+"""Reads tables as people save them: delimited text, workbooks, Parquet, Arrow and data frames."""
