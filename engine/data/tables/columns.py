@@ -7,8 +7,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treadle.engine.data import numerals
 from treadle.engine.data.lines import Tally, listed
+from treadle.engine.data.tables import numerals
 from treadle.engine.data.tables.blocks import Cells
 from treadle.engine.data.tables.numerals import is_marker, numeral
 
