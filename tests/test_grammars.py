@@ -10,8 +10,8 @@ from llguidance import LLMatcher
 from outlines.types import Regex
 from pydantic import BaseModel, Field
 
-from treadle.engine import prompts
 from treadle.engine.llm.backends.scripted import builtin_chat
+from treadle.engine.prompts import wording
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.expressions import check_name, expression_hole, free_names
@@ -210,7 +210,7 @@ def test_a_huge_choice_compiles():
     assert verdict(answer_template(kind, False), '{"answer": "label 4999"}') == "accepted"
 
 
-@pytest.mark.parametrize("example", prompts.load("steps")["examples"], ids=lambda example: example["task"][:30])
+@pytest.mark.parametrize("example", wording.load("steps")["examples"], ids=lambda example: example["task"][:30])
 def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
     variables = dict.fromkeys(json.loads(example.get("variables", "{}")))
     lines = [json.loads(line) for line in example["steps"].strip().split("\n") if not line.startswith("=>")]
