@@ -71,7 +71,7 @@ class Runtime:
         grants = Grants(tools, routines, read, mcp, reading)
         runs = None if store is False else Store(None if store is True else store)
         self.resources = Resources(chosen, Limits().changed(limits), grants, allow_code, backend, runs)
-        """What its runs share. It must be used on the runtime's own loop."""
+        """What the runtime's runs share, which must be used on the runtime's own loop."""
         self._loop = background_loop("treadle")
         self._tool_loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
@@ -191,7 +191,7 @@ class Runtime:
         await asyncio.shield(self.resources.engine())
 
     def close(self) -> None:
-        """Cancels what is running, and stops the engine and every other process that it started."""
+        """Cancels what is running, and stops the engine and every other process that the runtime started."""
         with self._lock:
             if self._closed:
                 return

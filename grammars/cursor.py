@@ -122,7 +122,7 @@ class Cursor:
 
     @property
     def decided(self) -> bool:
-        """Only fixed text is left."""
+        """Whether only fixed text is left."""
         return len(self.paths) == 1 and all(isinstance(part, bytes) for part in self.paths[0])
 
     @property

@@ -51,7 +51,7 @@ def form(schema: Any, root: Schema, depth: int = 0) -> str:
 
 
 def beyond_properties(schema: Schema) -> str:
-    """What an object's schema says besides its `properties`, if any of that is described."""
+    """What an object's schema says besides its `properties`, if any of it has a description."""
     rest = without(resolve(schema, schema), "type", "required", *["properties"] * ("properties" in schema))
     text = _as_json(definitions_for(rest, schema) | rest)
     return text if '"description": ' in text or len(text) > _SHOWN_CHARS else ""
@@ -71,7 +71,7 @@ def _are_labels(options: list[Any]) -> bool:
 
 
 def _title(option: Any) -> str:
-    """A label's title is what it means."""
+    """An option's title if the option is a label, since the title then says what the label means."""
     return str(option.get("title", "")) if _are_labels([option]) else ""
 
 
@@ -81,7 +81,10 @@ def _with_form(node: Schema) -> Schema:
 
 
 def _as_json(schema: Schema) -> str:
-    """A long schema is cut short, since the grammar has all of it. Its descriptions then follow it by name."""
+    """A schema as JSON text.
+
+    A long schema is cut short, since the grammar has all of it. Its descriptions then follow it by name.
+    """
     schema = rewritten(schema, _with_form)
     if len(text := dump(schema)) <= _SHOWN_CHARS:
         return text

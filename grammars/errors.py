@@ -10,7 +10,7 @@ class TreadleError(Exception):
 
     status: Literal["failed", "limit", "paused", "unconverged"] = "failed"
     is_outage = False
-    """It is no fault of the run's, and would fail any other run too."""
+    """Whether the error is no fault of the run's, and would fail any other run too."""
 
 
 class UsageError(TreadleError):

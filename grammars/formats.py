@@ -39,14 +39,16 @@ def _standard(name: str) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class Format:
+    """One value of `format`: how it is described, written and checked."""
+
     form: str
-    """How it is written, in words for the model."""
+    """How a value is written, in words for the model."""
     pattern: str = ""
     """The texts that the grammar allows. It may match some that are not valid."""
     standard: str = ""
-    """The format of JSON Schema that judges it."""
+    """The format of JSON Schema that judges a value."""
     kind: Any = None
-    """The type, or the name of one of pydantic's, that reads it."""
+    """The type, or the name of one of pydantic's, that reads a value."""
 
     def parse(self, text: str) -> Any:
         """The value that `text` stands for. Raises ValueError."""
@@ -85,7 +87,7 @@ _RFC_TIME = f"{_MINUTE}{_SECOND}(Z|[+-]{_MINUTE})"
 
 
 def _units(letters: str) -> str:
-    """One or more amounts, with these units in this order."""
+    """A pattern for one or more amounts, with these units in this order."""
     each = [rf"([0-9]{{1,9}}(\.[0-9]{{1,9}})?{letter})" for letter in letters]
     ways = (first + "".join(f"{later}?" for later in each[n + 1 :]) for n, first in enumerate(each))
     return f"({'|'.join(ways)})"
@@ -99,7 +101,7 @@ _IPV4, _GROUP = rf"{_OCTET}(\.{_OCTET}){{3}}", f"{_HEX}{{1,4}}"
 
 
 def _groups(most: int) -> str:
-    """Up to so many groups of an IPv6 address."""
+    """A pattern for up to `most` groups of an IPv6 address."""
     return f"({_GROUP}(:{_GROUP}){{0,{most - 1}}})?" if most else ""
 
 
@@ -119,7 +121,7 @@ _DECIMAL = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
 _BASE64 = "([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?"
 _UUID = "{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}"
 
-# llguidance's own grammar serves for those of them that have no pattern here.
+# llguidance's own grammar serves for the standard formats that have no pattern here.
 _STANDARD = {
     "time": ("hh:mm:ss and then Z or a zone +hh:mm", _RFC_TIME),
     "date-time": ("YYYY-MM-DDThh:mm:ss and then Z or a zone +hh:mm", f"{_DATE}T{_RFC_TIME}"),
@@ -144,7 +146,7 @@ FORMATS = {
     **{name: Format(*entry, name) for name, entry in _STANDARD.items()},
     "date": Format("YYYY-MM-DD", _DATE, kind=date),
     "regex": Format("a regular expression", kind=re.Pattern),
-    # The schema writer's, for Python types that take more, or less, than the standard format does.
+    # The schema writer's formats, for Python types that take more, or less, than the standard format does.
     "iso-date-time": Format("YYYY-MM-DDThh:mm:ss, zone optional", f"{_DATE}([T ]{_CLOCK}{_ZONE}?)?", kind=datetime),
     "date-time-local": Format("YYYY-MM-DDThh:mm:ss with no zone", f"{_DATE}([T ]{_CLOCK})?", kind=datetime),
     "date-time-zoned": Format(_STANDARD["date-time"][0], f"{_DATE}[T ]{_CLOCK}{_ZONE}", kind=datetime),
@@ -153,7 +155,7 @@ FORMATS = {
     "decimal-number": Format("digits, with a point before any decimals", _DECIMAL, kind=Decimal),
     "absolute-url": Format("scheme://host/path", _URL, kind="AnyUrl"),
     "email-address": Format("name@domain", f"{_MAILBOX}+"),
-    # pydantic's.
+    # pydantic's formats.
     **{f"uuid{n}": Format(f"a UUID of version {n}", _UUID.format(_HEX, n, "[89abAB]")) for n in (1, 3, 4, 5, 6, 7, 8)},
     "ipvanyaddress": Format("an IP address", f"{_IPV4}|{_IPV6}"),
     "ipv4interface": Format("address/prefix", _NET4, kind=IPv4Interface),

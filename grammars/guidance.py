@@ -47,7 +47,10 @@ def _compiles(rule: str) -> bool:
 
 
 def _with_variants(schema: Schema) -> Schema:
-    """A reference with `required` beside it gets a definition of its own, which llguidance can follow in a circle."""
+    """Gives each reference that has `required` beside it a definition of its own.
+
+    llguidance can follow such a definition in a circle.
+    """
     variants: Schema = {}
 
     def refer(node: Schema) -> Schema:
@@ -70,7 +73,7 @@ def _format_pattern(node: Schema) -> str:
 
 
 def _keyed(node: Schema, root: Schema) -> Schema:
-    """llguidance has no `propertyNames`, but can hold an object's keys to one pattern."""
+    """Restates `propertyNames`, which llguidance lacks, as one pattern for an object's keys."""
     if not isinstance(names := node.get("propertyNames"), dict) or node.keys() & {"properties", "patternProperties"}:
         return node
     names = target if isinstance(target := referred(names, root), dict) else names
@@ -98,7 +101,7 @@ def _with_unicode(node: Schema) -> Schema:
 
 
 def _formatted(node: Schema) -> Schema:
-    """A format becomes its pattern, unless llguidance has a grammar for it that serves."""
+    """Replaces a format with its pattern, unless llguidance has a grammar for it that serves."""
     if not isinstance(name := node.get("format"), str):
         return node
     if pattern := _format_pattern(node):
@@ -108,7 +111,7 @@ def _formatted(node: Schema) -> Schema:
 
 
 def _signed(node: Schema) -> Schema:
-    """llguidance allows no negative multiples, so below zero the step is left to validation."""
+    """Leaves `multipleOf` to validation below zero, since llguidance allows no negative multiples."""
     least = node.get("minimum", node.get("exclusiveMinimum", -1))
     if "multipleOf" not in node or (isinstance(least, int | float) and least >= 0):
         return node
@@ -117,13 +120,19 @@ def _signed(node: Schema) -> Schema:
 
 
 def _without_large_bounds(node: Schema) -> Schema:
-    """llguidance writes out a rule for each count up to a bound, and holds a number's bound in 64 bits."""
+    """Drops the bounds that are too large for a grammar.
+
+    llguidance writes out a rule for each count up to a bound, and holds a number's bound in 64 bits.
+    """
     large = (key for key, most in _LARGEST.items() if isinstance(node.get(key), int | float) and abs(node[key]) > most)
     return without(node, *large)
 
 
 def _unforced(node: Schema) -> Schema:
-    """llguidance would write a label that spells a control token as that token, unless it has a second way to go on."""
+    """Restates labels that look like control tokens as a pattern.
+
+    llguidance would write a label that spells a control token as that token, unless it has a second way to go on.
+    """
     labels: Any = [node["const"]] if "const" in node else node.get("enum")
     if not (isinstance(labels, list) and set(map(type, labels)) == {str} and any(map(CONTROL_LIKE.search, labels))):
         return node
@@ -132,7 +141,7 @@ def _unforced(node: Schema) -> Schema:
 
 
 def _without_refused(node: Schema) -> Schema:
-    """Without the patterns and bounds that llguidance refuses, so that they do not cost the rest its grammar."""
+    """Drops the patterns and bounds that llguidance refuses, so that the rest still gets a grammar."""
     for kind, keywords in (("string", ("pattern",)), ("number", _NUMERIC), ("object", ("patternProperties",))):
         if part := {key: node[key] for key in keywords if key in node}:
             part |= {"patternProperties": dict.fromkeys(part["patternProperties"], True)} if kind == "object" else {}
@@ -142,6 +151,6 @@ def _without_refused(node: Schema) -> Schema:
 
 
 def _bare_reference(node: Schema) -> Schema:
-    """llguidance refuses keywords beside a reference that leads back to itself."""
+    """Drops the keywords beside a reference, which llguidance refuses if the reference leads back to itself."""
     is_reference = isinstance(node.get("$ref"), str)
     return without(node, *node.keys() - {"$ref", "$defs", "definitions"}) if is_reference else node

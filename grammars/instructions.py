@@ -16,7 +16,10 @@ def _expression(expr: str) -> str:
 
 
 def usable_type(spec: Any) -> Any:
-    """Raises ValueError for any other. A type's template is kept, so a run that uses it need not stop to make it."""
+    """Returns `spec` if it is a usable type, and raises ValueError if not.
+
+    The type's template is made and kept, so a run that uses it need not stop to make it.
+    """
     _ = ValueType.of(spec).template
     return spec
 
@@ -28,7 +31,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Closed(BaseModel):
-    """Frozen, and closed to unknown keys."""
+    """A pydantic model that is frozen, and closed to unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, defer_build=True)
 

@@ -28,7 +28,7 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_
 
 
 def parse(text: str) -> Any:
-    """Raises ValueError for broken JSON, repeated keys and numbers that are not finite."""
+    """Parses JSON text. Raises ValueError for broken JSON, repeated keys and numbers that are not finite."""
     try:
         return _DECODER.decode(text)
     except RecursionError:
@@ -60,7 +60,7 @@ def fingerprint(value: Any) -> str:
 
 
 def size(value: Any) -> int:
-    """Its length in bytes as JSON."""
+    """A value's length in bytes as JSON."""
     return len(to_json(value))
 
 
@@ -76,7 +76,7 @@ def _from_array(value: Any) -> Any:
 
 
 def compact(value: Any) -> bytes:
-    """Raises ValueError if a Python value has no JSON form."""
+    """A Python value as compact JSON. Raises ValueError if it has no JSON form."""
     try:
         return to_json(value, fallback=_from_array)
     except PydanticSerializationError as error:
@@ -89,7 +89,7 @@ def plain(value: Any) -> Any:
 
 
 def from_compact(data: bytes, nan_is_null: bool = False) -> Any:
-    """Raises ValueError for a number that is not finite, and past the nesting limit."""
+    """Parses what `compact` wrote. Raises ValueError for a number that is not finite, and past the nesting limit."""
     copy = json.loads(data, parse_constant=lambda text: None if nan_is_null and text == "NaN" else _finite(text))
     check_nesting(copy)
     return copy

@@ -20,7 +20,10 @@ class _Writer:
         self.lines: dict[str, None] = {}
 
     def options(self, paths: Iterable[Path]) -> str:
-        """Texts with the same continuation share a terminal, since a rule takes at most 2,000 alternatives."""
+        """The paths as Lark alternatives.
+
+        Texts with the same continuation share a terminal, since a rule takes at most 2,000 alternatives.
+        """
         texts: dict[Path, list[bytes]] = {}
         written = []
         for path in paths:

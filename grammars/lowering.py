@@ -39,7 +39,7 @@ def _lazy(element: ast.expr, clauses: list[ast.comprehension]) -> ast.expr:
 
 
 def _as_list(node: ast.expr) -> ast.expr:
-    """An iterator has no length, index or sum with a list. Where one of those is asked for, its items stand for it."""
+    """Wraps an iterator in a list, for where its length, an index or its sum with a list is asked for."""
     is_lazy = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _ITERATORS
     return _filled("[*ITEMS]", ITEMS=node) if is_lazy else node
 

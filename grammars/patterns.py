@@ -16,7 +16,7 @@ _ASSERTIONS = {r"\b": "", r"\B": "", r"\Z": r"\z"}
 
 
 def for_grammar(pattern: str) -> str:
-    """`pattern` for llguidance. That has no word boundaries and cannot look around, so it may match more."""
+    """`pattern` for llguidance, which has no word boundaries and cannot look around, so the result may match more."""
     flags = found[1] if (found := _FLAGS.match(pattern)) else ""
     classes = {} if "a" in flags else _UNICODE
     kept, skipped = [], 0

@@ -13,12 +13,12 @@ from treadle.grammars.types import ValueType
 
 MAX_DOUBTS = 4
 MAX_CONCLUSION = 1500
-"""A conclusion of this many characters can be replaced, but not extended."""
+"""The length in characters from which a conclusion can be replaced, but not extended."""
 _EDIT_KEYS = ("conclusion", "text", "evidence", "closed", "doubts", "answer")
 
 
 class State(BaseModel):
-    """A user's own fields are further attributes."""
+    """A chain's reasoning state. A user's own fields are further attributes."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
@@ -37,7 +37,7 @@ class State(BaseModel):
         return self
 
     def changed(self, changes: Mapping[str, Any], fields: Mapping[str, ValueType]) -> "State":
-        """Raises ValueError for changes that break the state's rules."""
+        """A copy of the state with `changes` applied. Raises ValueError for changes that break the state's rules."""
         current = self.model_dump()
         if unknown := changes.keys() - current.keys():
             raise ValueError(f"the state has no field {min(unknown)}")
@@ -62,7 +62,10 @@ def check_field(name: str) -> str:
 
 
 def edit_template(state: State, fields: Mapping[str, ValueType]) -> Template:
-    """Whatever is kept costs one decision. Only the ways that leave a conclusion and no doubt offer a finish."""
+    """The template of one edit of the state.
+
+    Whatever is kept costs one decision. Only the ways that leave a conclusion and no doubt offer a finish.
+    """
     text = seq('"text": "', PROSE)
     changes = [seq('extend", ', text)] if len(state.stable_conclusion) < MAX_CONCLUSION else []
     if state.stable_conclusion:
@@ -78,7 +81,7 @@ def edit_template(state: State, fields: Mapping[str, ValueType]) -> Template:
 
 
 def _closing(state: State, fields: Mapping[str, ValueType], concluded: bool) -> Template:
-    """The doubts that are closed, by number, and all that follows them."""
+    """The template for the numbers of the doubts that an edit closes, and for the rest of the edit."""
     numbers = range(1, min(len(state.remaining_doubts), MAX_DOUBTS) + 1)
     if not numbers:
         return _ending(state, fields, 0, concluded)

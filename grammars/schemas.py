@@ -70,7 +70,7 @@ def definitions_for(schema: Any, root: Schema) -> Schema:
 
 
 def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
-    """Any value of the schema. Keywords that llguidance can't enforce are left to the validation that follows."""
+    """A hole for any value of the schema. Keywords that llguidance can't enforce are left to validation."""
     types = kinds(schema, root) & set(_OPENS) or set(_OPENS)
     lark = '" " ' + json_rule(definitions_for(schema, root) | (schema if isinstance(schema, dict) else {}), types)
     closer: bytes | None = None

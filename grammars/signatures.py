@@ -30,7 +30,7 @@ class Signature:
 
     @cached_property
     def summary(self) -> str:
-        """The line that describes it in a prompt."""
+        """The line that describes the tool or routine in a prompt."""
         shown, notes = [], [" ".join(self.description.split())]
         if self.arguments.note not in notes[0]:
             notes.append(self.arguments.note)
@@ -45,11 +45,11 @@ class Signature:
         return f"{self.name}({', '.join(shown)}){returns}. {' '.join(filter(None, notes))}".rstrip()
 
     def template(self, variables: Mapping[str, Any]) -> Template:
-        """Its arguments: literals, or references to variables of a fitting type."""
+        """The template of a call's arguments: literals, or references to variables of a fitting type."""
         return self._template(self._fitting(variables), None)
 
     def loop_template(self, variables: Mapping[str, Any], item: Any) -> Template:
-        """Its arguments in a loop over values like `item`. Empty if no parameter can take one."""
+        """The template of a call's arguments in a loop over values like `item`. Empty if no parameter can take one."""
         takers = [key for key, kind in self.parameters.items() if jsontext.kind_of(item) in kind.kinds]
         if not takers or not self._splits:
             return ()
@@ -64,7 +64,7 @@ class Signature:
         return tuple(tuple(name for name, value in variables.items() if kind.may_hold(value)) for kind in kinds)
 
     def _build(self, fitting: tuple[tuple[str, ...], ...], taker: str | None) -> Template:
-        """`taker` is the one parameter that the loop's item must go to."""
+        """Builds the template of the arguments. `taker` is the one parameter that the loop's item must go to."""
         schema, references = self.arguments.schema, dict(zip(self.parameters, fitting, strict=True))
         if not self._splits:
             return self.arguments.template if self.parameters or schema.get("additionalProperties") else seq(" {}")

@@ -41,7 +41,10 @@ class Scope:
 
 
 def fresh_name(base: str, taken: Collection[str]) -> str:
-    """The runtime names each result: it costs the model nothing, and never replaces earlier evidence."""
+    """A variable name, made from `base`, that is not taken.
+
+    The runtime names each result: it costs the model nothing, and never replaces earlier evidence.
+    """
     try:
         check_name(base)
     except ValueError:
@@ -64,18 +67,18 @@ def step_template(scope: Scope) -> Template:
 
 
 def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> Template:
-    """A leaf's whole output."""
+    """The template of a leaf's whole output."""
     missing = nullable and "null" not in returns.kinds
     return seq(f'{{"{key}":', choice([returns.template, " null"]) if missing else returns.template, "}")
 
 
 def label_template(returns: ValueType) -> Template:
-    """A leaf's whole output where it only ends a line of a list."""
+    """The template of a leaf's output where it is only the label that ends a line of a list."""
     return seq(returns.template, "\n")
 
 
 def parse_step(text: str, task: str = "?") -> Instruction:
-    """Raises ValueError unless `text` is a whole, valid instruction.
+    """Parses a step that the model wrote. Raises ValueError unless `text` is a whole, valid instruction.
 
     The model need not retype its task: that is what a bare read looks for and what a bare sub-task asks.
     """
@@ -122,7 +125,7 @@ def _calls(scope: Scope) -> Iterator[Template]:
 
 
 def _own_type(scope: Scope) -> Template:
-    """A leaf that is asked the frame's own task answers in the frame's own type, if that has a short spelling."""
+    """The `returns` of a leaf that is asked the frame's own task: the frame's type, if that has a short spelling."""
     core = scope.returns.core
     spec = core.get("enum") or next((name for name, schema in NAMED.items() if schema and schema == core), None)
     return seq(f', "returns": {literal(spec)}') if spec and spec[1:] else _typed((), False)
@@ -134,7 +137,7 @@ def _with(scope: Scope) -> Template:
 
 @lru_cache(maxsize=256)
 def _names(names: tuple[str, ...]) -> Template:
-    """One or more of them, and the bracket that ends their list."""
+    """The template for one or more of the names, and the bracket that ends their list."""
     name, more = choice(map(literal, names)), seq("]")
     for _ in range(min(len(names), _MAX_WITH) - 1):
         more = choice(["]", seq(", ", name, more)])
@@ -153,7 +156,10 @@ def _typed(declared: tuple[str, ...], steps: bool) -> Template:
 
 
 def _loops(scope: Scope) -> Iterator[Template]:
-    """A loop's body depends on what its items are, so variables are grouped by the shape of their first item."""
+    """The templates of the loops that the scope allows.
+
+    A loop's body depends on what its items are, so variables are grouped by the shape of their first item.
+    """
     bodies: dict[str, Template] = {}
 
     def body(item: Any) -> Template:

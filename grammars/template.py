@@ -15,17 +15,17 @@ class Hole:
 
     name: str
     lark: str
-    """The right-hand side of the Lark rule that matches it."""
+    """The right-hand side of the Lark rule that matches the hole."""
     cap: int
-    """The most tokens it may take on a first attempt."""
+    """The most tokens that the hole may take on a first attempt."""
     opens: bytes = b""
-    """The bytes its value can start with. Empty for the rest of a string, whose quote the template has opened."""
+    """The bytes that can start the value. Empty for the rest of a string, whose quote the template has opened."""
     closer: bytes | None = b'"'
-    """Its last byte. Empty if only what follows ends it, and None if that byte also occurs inside it."""
+    """The hole's last byte. Empty if only what follows ends the hole; None if the byte also occurs inside."""
     rules: str = ""
     """Further Lark rules that `lark` refers to."""
     may_repeat: bool = True
-    """Data can say the same thing over and over. An expression or a sentence that does has lost its way."""
+    """Whether the text may say one thing over and over. Data may; an expression or a sentence that does is lost."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -34,7 +34,7 @@ class ValueType:
 
     @staticmethod
     def of(spec: Any) -> ValueType:
-        """From None (any), a name, a list of labels, a JSON Schema or a Python type. Raises ValueError."""
+        """Makes a type from None (any), a name, a list of labels, a JSON Schema or a Python type. Raises ValueError."""
         if isinstance(spec, ValueType):
             return spec
         if spec is None or isinstance(spec, str | list | dict):
@@ -78,7 +78,7 @@ class ValueType:
         return Validator(self.schema, self.root)
 
     def may_hold(self, value: Any) -> bool:
-        """A quick look at a value's type that doesn't depend on its size."""
+        """Whether a value may be of this type, by a quick test whose time does not depend on the value's size."""
         return jsontext.kind_of(value) in self.kinds and ("enum" not in self.core or value in self.core["enum"])
 
     def check(self, value: Any) -> Any:

@@ -61,7 +61,7 @@ def _applied(part: Any, resolver: Any, known: dict[int, int]) -> int:
 
 
 def check_schema(schema: Schema) -> None:
-    """Raises ValueError, with the cause, for one that cannot be used."""
+    """Checks a user's schema. Raises ValueError, with the cause, if it cannot be used."""
     if sum(isinstance(node, dict) for level in jsontext.levels(schema) for node in level) > MAX_PARTS:
         raise ValueError(f"the schema has more than {MAX_PARTS:,} parts")
     try:
@@ -119,7 +119,7 @@ def _format(validator: Any, name: Any, value: Any, schema: Schema) -> Iterator[V
 
 
 def _multiple(validator: Any, step: float, value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """By the decimal digits, since in binary 19.99 is no multiple of 0.01."""
+    """Checks `multipleOf` by the decimal digits, since in binary 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield ValidationError(f"{value!r} is not a multiple of {step}")
 
@@ -145,6 +145,8 @@ def _bounded(draft: Any) -> Any:
 
 
 class Validator:
+    """Checks values against one JSON Schema, in bounded time."""
+
     def __init__(self, schema: Schema, root: Schema) -> None:
         draft, (schema, root) = _draft(root), copy.deepcopy((schema, root))
         for part, _ in list(_parts(root)):
@@ -153,7 +155,7 @@ class Validator:
         self._validator = whole.evolve(schema=schema)
 
     def check(self, value: Any) -> None:
-        """Raises ValueError."""
+        """Checks a value. Raises ValueError if it does not fit the schema, or cannot be checked in time."""
         _deadline.set(time.thread_time() + _SECONDS + jsontext.size(value) / _BYTES_PER_SECOND)
         try:
             problem = best_match(self._validator.iter_errors(value))

@@ -96,7 +96,7 @@ class SchemaWriter(GenerateJsonSchema):
         return _with_schemes(super().multi_host_url_schema(schema), schema)
 
     def tagged_union_schema(self, schema: Any) -> Schema:
-        """The tag picks the option, so it must be written even where it has a default."""
+        """Requires the tag in each option, even where it has a default, since the tag picks the option."""
         result = super().tagged_union_schema(schema)
         tag = result.get("discriminator", {}).get("propertyName")
         return {
@@ -109,7 +109,7 @@ class SchemaWriter(GenerateJsonSchema):
         }
 
     def model_fields_schema(self, schema: Any) -> Schema:
-        """A field whose alias is a path stands at the end of that path."""
+        """Places each field whose alias is a path at the end of that path."""
         result = super().model_fields_schema(schema)
         for name, field in schema["fields"].items():
             alias = field.get("validation_alias")
@@ -127,7 +127,7 @@ class SchemaWriter(GenerateJsonSchema):
         return schema
 
     def _with_keys(self, result: Schema, keys_schema: Any) -> Schema:
-        """A mapping's keys are texts, so those of another type are held to its spelling."""
+        """Holds a mapping's keys, which in JSON are texts, to the spelling of their Python type."""
         keys = self._resolved(self.generate_inner(keys_schema))
         names = without(keys, "type", "title")
         if "enum" in keys:

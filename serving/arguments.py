@@ -28,7 +28,7 @@ def pairs(option: str, given: Iterable[str] | None) -> dict[str, str]:
 
 
 def value(text: str) -> Any:
-    """JSON, or else text."""
+    """An option's value: the text parsed as JSON, or else the text itself."""
     try:
         return jsontext.parse(text.lower() if text in ("True", "False") else text)
     except ValueError:

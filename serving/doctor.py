@@ -19,13 +19,15 @@ _CODE = {"type": "string", "pattern": "^zq[0-9]{4}-x$"}
 
 
 class Finding(NamedTuple):
+    """The outcome of one of the doctor's checks."""
+
     name: str
     ok: bool
     detail: str
 
 
 def _versions() -> str:
-    """A library that an extra asks for is checked only if it is there."""
+    """Checks and lists the installed versions. A library that an extra asks for is checked only if it is there."""
     found = [f"treadle {metadata.version('treadle')}", f"Python {platform.python_version()}"]
     for requirement in map(Requirement, metadata.requires("treadle") or ()):
         try:

@@ -28,6 +28,8 @@ Examples = Annotated[Pairs, Option(metavar="NAME=FILE", help="Rows of input and 
 
 @dataclass
 class Granted:
+    """The options that grant tools, routines and folders."""
+
     tools: Annotated[Paths, Option(metavar="FILE.py", help="Grant the file's functions as tools.")] = None
     routines: Annotated[Paths, Option(metavar="DIR", help="Grant the folder's programs as routines.")] = None
     mcp: Annotated[Path | None, Option(metavar="FILE.json", help="Grant the tools of these MCP servers.")] = None
@@ -35,7 +37,7 @@ class Granted:
     allow_code: Annotated[bool, Option("--allow-code", help="Grant testing of code in the sandbox.")] = False
 
     def keywords(self) -> dict[str, Any]:
-        """Those that were given, as Runtime's arguments."""
+        """The options that were given, as Runtime's arguments."""
         return {name: value for name, value in vars(self).items() if value}
 
 
@@ -66,6 +68,8 @@ class Reading:
 
 @dataclass
 class Common:
+    """The options that choose the model, the engine, the limits and the store."""
+
     model: Annotated[str | None, Option(metavar="NAME|DIR", help="A Hugging Face model or a folder.")] = None
     engine: Annotated[str | None, Option(metavar="vllm|transformers|URL", help="What runs the model.")] = None
     engine_arg: Annotated[Pairs, Option(metavar="NAME=VALUE", help="Any vLLM engine argument.")] = None
@@ -76,7 +80,7 @@ class Common:
     store: StoreFile = None
 
     def keywords(self, no_store: bool = False) -> dict[str, Any]:
-        """Those that were given, as Runtime's arguments."""
+        """The options that were given, as Runtime's arguments."""
         from treadle.serving.arguments import values
 
         given = {name: value for name, value in vars(self).items() if name not in ("engine_arg", "limit")}
@@ -91,12 +95,17 @@ class Common:
 
 @dataclass
 class Chained:
+    """The options of a chain."""
+
     rounds: Annotated[int | None, Option(metavar="N", help="A chain's most rounds; 5 by default.")] = None
     check: Annotated[Path | None, Option(metavar="FILE.py", help="Its function `check` judges each round.")] = None
     interactive: Annotated[bool, Option("--interactive", help="Judge each round at the terminal.")] = False
 
     def keywords(self, recorded: str | None = None) -> dict[str, Any]:
-        """`recorded` is the check that a stored run had, which it gets again if that is possible."""
+        """The options as arguments for Runtime's methods.
+
+        `recorded` is the check that a stored run had, which it gets again if that is possible.
+        """
         from treadle.grammars.errors import UsageError
         from treadle.serving.rounds import person
 
@@ -109,6 +118,8 @@ class Chained:
 
 @dataclass
 class Reporting:
+    """The options that say what to print and to save of a run."""
+
     save_items: Annotated[Path | None, Option(metavar="FILE", help="Save a loop's rows and results.")] = None
     save_program: Annotated[Path | None, Option(metavar="FILE", help="Save the run's steps as a program.")] = None
     as_json: Json = False

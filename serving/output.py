@@ -103,7 +103,7 @@ def write_program(program: dict[str, Any], path: Path | None) -> None:
 
 
 def write_page(path: Path, page: str) -> None:
-    """It replaces only an earlier page, and like the store it is its owner's alone."""
+    """Writes a run's page. It replaces only an earlier page, and like the store only its owner can read it."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
             if file.readline(100).rstrip() != page.partition("\n")[0].encode():
@@ -120,7 +120,7 @@ def _write(path: Path, text: str, flags: int, mode: int) -> None:
 
 
 def _save_items(result: Result, path: Path) -> None:
-    """The first loop goes to `path`, and later ones of the top frame to numbered files beside it."""
+    """Saves the first loop's rows to `path`, and those of the top frame's later loops to numbered files beside it."""
     if not result.loops:
         raise UsageError("it had no loop")
     outer = [loop for loop in result.loops if ":" not in loop.path]

@@ -15,7 +15,10 @@ class Progress:
     """A live line and loop bars on a terminal, and with `verbose` a line for everything that happens."""
 
     def __init__(self, verbose: bool, asking: bool = False) -> None:
-        """While a person is `asking` about rounds, nothing is drawn over the questions."""
+        """Sets up the display.
+
+        With `asking`, a person is asked about rounds, so nothing is drawn over the questions.
+        """
         self._asking = asking
         self._state: Mapping[str, Any] = {}
         self._verbose = verbose

@@ -1,4 +1,4 @@
-"""Runtime's batch methods: their options, and the job that those describe."""
+"""Runtime's batch methods: their options, and the batch job that the options describe."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -29,6 +29,8 @@ Rows: TypeAlias = File | Iterable[Mapping[str, Any] | str]
 
 
 class BatchOptions(TypedDict, total=False):
+    """The options of `Runtime.batch`."""
+
     task: str | None
     program: ProgramSpec | None
     returns: Any
@@ -41,7 +43,7 @@ class BatchOptions(TypedDict, total=False):
     plan: bool
     """Let the model write steps for each row of data. It does so anyway if the runtime has grants."""
     columns: Sequence[str] | None
-    """The only ones that the model gets."""
+    """The only columns that the model gets."""
     expected: str | None
     """The column of known answers, which the model never gets."""
     reading: Mapping[str, Any] | None
@@ -52,6 +54,8 @@ class BatchOptions(TypedDict, total=False):
 
 
 class FileOptions(BatchOptions, total=False):
+    """The options of `Runtime.batch` when it writes to an output file."""
+
     retry_failed: bool
     on_progress: Callable[[Progress], None] | None
 
@@ -73,7 +77,7 @@ def _config(resources: Resources, options: Mapping[str, Any]) -> BatchConfig:
 async def _batch(
     resources: Resources, source: sources.Source, options: Mapping[str, Any], caller: Caller
 ) -> AsyncIterator[Batch]:
-    """What would be wrong for every row is refused here."""
+    """Sets up a batch and its workers. A mistake that would fail every row is refused here."""
     await resources.connect()
     config, first = _config(resources, options), options.get("first")
     program = config.shared.program

@@ -1,4 +1,4 @@
-"""A job's record of its finished rows. The output file is only a view of it."""
+"""The checkpoint: a batch job's record of its finished rows. The output file is only a view of that record."""
 
 import os
 import sqlite3
@@ -25,11 +25,13 @@ PRAGMA user_version = {_FORMAT};
 
 
 class Finished(NamedTuple):
+    """One finished row, as the checkpoint holds it."""
+
     number: int
     digest: str
     result: dict[str, Any]
     line: bytes
-    """As the output has it."""
+    """The row's line in the output file."""
 
     @property
     def is_done(self) -> bool:
@@ -37,14 +39,14 @@ class Finished(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What must stay the same between the parts of one job."""
+    """What must stay the same when a stopped job is started again."""
 
     fingerprint: str
-    """Of its task, program, type and model."""
+    """A hash of the job's task, program, type and model."""
     former: str
-    """The same, as format 1 computed it."""
+    """The fingerprint as a checkpoint of format 1 computed it."""
     parts: Mapping[str, Any]
-    """Whatever else decides its results, by the name that an error gives it."""
+    """Whatever else decides the job's results, by the name that an error gives it."""
 
 
 def new_scope() -> str:
@@ -52,6 +54,8 @@ def new_scope() -> str:
 
 
 class Checkpoint:
+    """A job's finished rows in an SQLite file, from which a stopped job goes on."""
+
     def __init__(self, connection: sqlite3.Connection, output: Path, identity: Identity) -> None:
         self._connection, fingerprint = connection, identity.fingerprint
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -87,7 +91,7 @@ class Checkpoint:
         """Rows were replaced, and the output does not show that yet."""
 
     def get(self, number: int) -> Finished | None:
-        """One of the rows that it had at the start, which are the first `count`."""
+        """A row that was finished when the checkpoint was opened, as the first `count` rows were, or else None."""
         if number > self.count:
             return None
         _, digest, result, line = self._connection.execute("SELECT * FROM rows WHERE number = ?", (number,)).fetchone()
@@ -104,7 +108,7 @@ class Checkpoint:
             self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", packed)
 
     def seal(self, output: Path) -> None:
-        """If the output file holds every row, keeps only what is needed to take them back from there."""
+        """Drops the rows' content from the checkpoint, if the output file holds every row. `unseal` reads it back."""
         query = "SELECT coalesce(sum(length(line)) + (SELECT length(header) FROM job), 0) FROM rows"
         if (
             self.rewriting
@@ -117,7 +121,7 @@ class Checkpoint:
             self._connection.execute("UPDATE rows SET result = sealed(result, line), line = NULL WHERE line NOT NULL")
 
     def unseal(self, output: Path, parse: Callable[[bytes], dict[str, Any]]) -> bool:
-        """Takes sealed rows back from the output file. Says whether that still has them as they were written."""
+        """Reads sealed rows back from the output file. Says whether the file still has them as they were written."""
         if not self._connection.execute("SELECT 1 FROM rows WHERE number = 1 AND line IS NULL").fetchone():
             return True
         with output.open("rb") as file, self._connection:
@@ -151,7 +155,7 @@ def _sealed(data: bytes, line: bytes) -> bytes:
 
 @contextmanager
 def open_checkpoint(output: Path, identity: Identity) -> Iterator[Checkpoint]:
-    """It lies beside the output, and one process has it at a time."""
+    """Opens the checkpoint that lies beside `output`. Only one process can have it open at a time."""
     path = output.with_name(f".{output.name}.treadle")
     if output.exists() and not path.exists() and (not output.is_file() or output.stat().st_size):
         raise Conflict(f"{output} already exists and is not this job's: remove it or choose another name")

@@ -23,7 +23,7 @@ _MAX_LOSSES = 5
 
 
 class _Host:
-    """The actor. A worker's journal would be lost with it, so it keeps none."""
+    """The Ray actor that runs rows. It keeps no journal, since one would be lost with the worker."""
 
     def __init__(self, factory: Callable[[], Resources]) -> None:
         self._factory = factory
@@ -40,7 +40,7 @@ class _Host:
         return None
 
     async def execute(self, name: str, request: RunRequest) -> dict[str, Any] | Exception:
-        """An error is returned, since Ray would wrap one that is raised."""
+        """Runs one row. An error is returned, since Ray would wrap one that is raised."""
         if error := await self.ready():
             return error
         assert self._worker
@@ -51,6 +51,8 @@ class _Host:
 
 
 class Cluster:
+    """A worker that sends each row to the least loaded Ray actor, and sends it again if that actor dies."""
+
     def __init__(self, ray: Any, hosts: list[Any], width: int) -> None:
         self._ray, self.width = ray, width * len(hosts)
         self._loads: dict[Any, int] = {}
@@ -120,7 +122,7 @@ class Cluster:
 
 @asynccontextmanager
 async def cluster(address: str, resources: Resources) -> AsyncIterator[Cluster]:
-    """A worker for each set of GPUs that one engine needs, or in a cluster without GPUs for each node."""
+    """Starts a worker for each set of GPUs that one engine needs, or for each node if there are no GPUs."""
     if not find_spec("ray"):
         raise UsageError("Ray is not installed: install Treadle with its `ray` extra")
     for name, target in resources.grants.callables.items():

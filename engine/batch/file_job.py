@@ -20,6 +20,8 @@ from treadle.grammars.errors import Conflict, UsageError
 
 
 class Progress(NamedTuple):
+    """A job's counts of rows so far, as `on_progress` gets them."""
+
     finished: int
     failed: int
     total: int

@@ -32,7 +32,7 @@ class BatchItem(NamedTuple):
     row: Row
     id: Any
     digest: str
-    """Tells this row from another that is later found in its place."""
+    """A hash that tells this row from another that is later found in its place."""
     request: RunRequest | None
     problem: str | None
     is_request: bool = False
@@ -69,7 +69,10 @@ class BatchConfig:
 
     @cached_property
     def shared(self) -> RunRequest:
-        """Raises UsageError. Its task is a stand-in if the rows bring their own."""
+        """The part of the request that all rows share.
+
+        Its task is a stand-in if the rows bring their own. Raises UsageError.
+        """
         fields = {"task": self.task or (None if self.program else "?"), "program": self.program, "mode": self.mode}
         try:
             request = RunRequest.model_validate({**fields, "labels": self.labels, "inputs": self.inputs})
@@ -92,7 +95,10 @@ class BatchConfig:
         return self.shared.model_copy(update={"program": Program.model_validate({"instructions": [leaf]})})
 
     def fingerprints(self) -> Iterator[str]:
-        """Its fingerprint, and the one in a checkpoint of format 1, which had pydantic's own schema for a type."""
+        """Yields this config's fingerprint, and then the one that a checkpoint of format 1 has for it.
+
+        Format 1 used pydantic's own schema for a type.
+        """
         kind = self.shared.returns
         former = kind.adapter.json_schema(schema_generator=_Untitled) if kind and kind.adapter else None
         for schema in (kind and kind.schema, former or (kind and kind.schema)):
@@ -144,7 +150,7 @@ class BatchConfig:
         return self._for_data.model_copy(update={"inputs": {**self.inputs, **inputs}})
 
     def variables(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """Each column under its own name, and for a program the whole `row` too."""
+        """A row as variables: each column under its own name, and for a program the whole `row` too."""
         inputs = {variable_for(name): cell for name, cell in row.items()}
         if len(inputs) < len(row) or inputs.keys() & self.inputs.keys():
             raise ValueError(

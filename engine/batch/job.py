@@ -23,14 +23,19 @@ Result = dict[str, Any]
 
 @dataclass
 class Batch:
+    """One batch job: its rows, what is asked of them, and the worker that runs them."""
+
     source: Source
     config: BatchConfig
     worker: Worker
     first: int | None = None
-    """Only so many rows."""
+    """How many rows to run from the start of the source. None runs them all."""
 
     def items(self) -> Iterator[BatchItem]:
-        """The ids that requests have had are kept on disk, since they would be the one thing that grows."""
+        """Yields each row as an item, refusing a request whose id was already used.
+
+        The ids seen so far are kept on disk, since they would be the one thing that grows.
+        """
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, line) WITHOUT ROWID")
             for number, row in enumerate(islice(self.source.rows(), self.first), 1):
@@ -43,7 +48,7 @@ class Batch:
                 yield item
 
     async def _execute(self, item: BatchItem, scope: str, again: bool, before: Result | None) -> Result:
-        """`before` is the result of an earlier try at the row."""
+        """Runs one row to its result. `before` is the result of an earlier try at the row."""
         made = [Effect.model_validate(effect) for effect in (before or {}).get("effects", ())]
         try:
             name = f"{item.number}-{item.digest[:8]}"
@@ -64,7 +69,7 @@ class Batch:
         known: Callable[[BatchItem], Result | None] = lambda item: None,
         retry: bool = False,
     ) -> AsyncGenerator[list[tuple[BatchItem, Result, bool]], None]:
-        """Each item with its result and whether that was `known`, in groups of those that are ready together.
+        """Yields each item, its result and whether the result was `known`, in groups that are ready together.
 
         With `retry`, a known result that is not done does not count.
         """

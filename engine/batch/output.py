@@ -30,6 +30,8 @@ def changed(path: Path) -> Conflict:
 
 
 class Layout:
+    """The format of an output file: its header, and how a row's result is written as a line and read back."""
+
     def __init__(self, path: Path, columns: Sequence[str], delimiter: str) -> None:
         if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv"):
             raise UsageError(f"the output must be a .jsonl, .csv or .tsv file, not {path}")
@@ -45,7 +47,7 @@ class Layout:
             return to_json(result) + b"\n"
         cells, probability = cells_of(item), result.get("probability")
         added = [result["answer"], probability and round(probability, 4), result["error"]]
-        if self._delimiter == ";":  # where that parts the cells, a comma marks the decimals
+        if self._delimiter == ";":  # where a semicolon parts the cells, a comma marks the decimals
             added = [str(value).replace(".", ",") if isinstance(value, float) else value for value in added]
         return csv_line([*map(cells.get, self._columns), *added], self._delimiter).encode()
 
@@ -65,7 +67,10 @@ class Layout:
 
 
 class OutputFile:
-    """Given all of the job's lines from the first, it checks those that the file has and appends the rest."""
+    """A job's output file, opened to go on with it.
+
+    Given all of the job's lines from the first, it checks those that the file has and appends the rest.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

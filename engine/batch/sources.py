@@ -16,9 +16,11 @@ from treadle.grammars.errors import UsageError, one_line
 
 @dataclass(frozen=True)
 class Source:
+    """A job's input rows, with what is known about the file that they come from."""
+
     rows: Callable[[], Iterator[Row]]
     columns: list[str] | None = None
-    """Set for a table, whose rows are data and never requests."""
+    """The column names of a table, whose rows are data and never requests."""
     delimiter: str = ","
     notes: list[str] = field(default_factory=list)
     """What was left out of the file or changed in it."""

@@ -12,16 +12,18 @@ _BUCKET = 1.01
 
 
 class BatchSummary(Record):
+    """The counts, speed and accuracy of a finished batch job."""
+
     rows: int
     statuses: dict[str, int]
     earlier: int
-    """Rows that were already finished when this began."""
+    """Rows that were already finished when the job was last started."""
     seconds: float
     rows_per_second: float
     latency: dict[str, float]
     """The seconds of a row at p50, p90 and p99, to within 1%."""
     accuracy: float | None
-    """The share of the rows with a known answer that got it. One that failed did not."""
+    """The share of the rows with a known answer that gave that answer. A failed row counts as wrong."""
     compared: int
     notes: list[str] = []
     """What was left out or changed when the rows and the inputs were read from their files."""
@@ -40,6 +42,8 @@ def _plain(value: Any) -> Any:
 
 
 class Tally:
+    """Adds up rows' results, one at a time, into a `BatchSummary`."""
+
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
         self.earlier = 0

@@ -1,4 +1,4 @@
-"""What takes one row to its result."""
+"""Workers, which run one row of a batch to its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ from treadle.grammars.errors import UsageError
 
 
 class Worker(Protocol):
+    """Runs the rows of a batch, in this process or on a cluster."""
+
     width: int
     """How many rows to keep in flight."""
 
@@ -33,11 +35,13 @@ def refusal(error: str, effects: list[Effect]) -> dict[str, Any]:
 
 
 class BadRow(Exception):
-    pass
+    """One row cannot be run, while the others can."""
 
 
 @dataclass
 class LocalWorker:
+    """Runs rows in this process."""
+
     resources: Resources
     caller: Caller
 
@@ -47,7 +51,7 @@ class LocalWorker:
     async def execute(
         self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]
     ) -> dict[str, Any]:
-        """A row that may have been begun before goes on from its journal, with its time limit anew."""
+        """Runs one row. If it was begun before, it resumes from its journal with a fresh time limit."""
         resources, own = self.resources, scoped(scope, name)
         store = resources.store if self.caller.stored else None
         # A row's runs are named by its number and its content, so a mended row has a run of its own.

@@ -1,4 +1,4 @@
-"""Holds Python's cycle collector back while a large structure is built, which it would go through again and again."""
+"""Holds Python's cycle collector back while a large structure is built, so that it is not scanned again and again."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Whoever paused it starts it again, so work that overlaps in several threads cannot keep it off."""
+    """Turns the cycle collector off within the block.
+
+    Only the caller that turned it off turns it on again, so work that overlaps in several threads cannot keep it off.
+    """
     if was_on := gc.isenabled():
         gc.disable()
     try:

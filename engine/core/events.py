@@ -17,6 +17,8 @@ from treadle.grammars.template import Template
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """Something that happened in a run, at the place that `path` names."""
+
     path: str
 
 
@@ -25,11 +27,13 @@ Listener: TypeAlias = Callable[[Event], None]
 
 @dataclass(frozen=True, slots=True)
 class RunStarted(Event):
+    """A new run begins, with this request."""
+
     id: str
     request: RunRequest
     returns: Mapping[str, Any]
     setup: Setup | None
-    """None for a run that is not stored."""
+    """The run's settings and grants, or None for a run that is not stored."""
     fields: Mapping[str, Any] | None = None
     """The schemas of a chain's further fields."""
     notes: Sequence[str] = ()
@@ -43,12 +47,12 @@ class RunResumed(Event):
     name: str
     setup: Setup
     changes: Sequence[str]
-    """What is not as it was when the run last ran."""
+    """What has changed in the setup since the run last ran."""
 
 
 @dataclass(frozen=True, slots=True)
 class Undone(Event):
-    """These events, by their numbers, no longer stand: what they record is tried again."""
+    """The events with these numbers no longer stand: what they record is tried again."""
 
     numbers: Sequence[int]
 
@@ -60,17 +64,21 @@ class EngineStarting(Event):
 
 @dataclass(frozen=True, slots=True)
 class EngineReady(Event):
-    pass
+    """The model that the run waited for has loaded."""
 
 
 @dataclass(frozen=True, slots=True)
 class ModelUsed(Event):
+    """The run uses this model, with a context of this many tokens."""
+
     model: str
     context: int
 
 
 @dataclass(frozen=True, slots=True)
 class FrameOpened(Event):
+    """A frame begins, with these variables."""
+
     stack: Sequence[str]
     """The task or routine of each frame, from the top one down to this."""
     variables: Mapping[str, Any]
@@ -79,13 +87,15 @@ class FrameOpened(Event):
 
 @dataclass(frozen=True, slots=True)
 class FrameClosed(Event):
+    """A frame has ended, with a value or an error."""
+
     value: Any
     error: str | None
 
 
 @dataclass(frozen=True, slots=True)
 class VariablesSet(Event):
-    """A fork changes these before the instruction."""
+    """A fork sets these variables before the instruction at this path."""
 
     variables: Mapping[str, Any]
 
@@ -104,6 +114,8 @@ class Decoded(Event):
 
 @dataclass(frozen=True, slots=True)
 class StepStarted(Event):
+    """An instruction begins to execute."""
+
     instruction: Instruction
     stack: Sequence[str]
     counted: str | None = None
@@ -112,11 +124,13 @@ class StepStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class StepFinished(Event):
+    """An instruction has ended, with the variables that it changed or with an error."""
+
     instruction: Instruction
     changed: Mapping[str, Any]
     error: str | None
     final: bool = False
-    """Its error is not retryable."""
+    """Whether the step's error is not retryable."""
     limit: bool = False
     calls: Sequence[str] = ()
     """The tool calls that a failed step made, by path."""
@@ -124,13 +138,15 @@ class StepFinished(Event):
 
 @dataclass(frozen=True, slots=True)
 class Approved(Event):
+    """A person has approved a tool call."""
+
     name: str
     arguments: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class ToolStarted(Event):
-    """Sent before the tool runs, so that it records the intent."""
+    """A tool is about to be called. The event comes first, so that the intent is on record."""
 
     name: str
     arguments: Mapping[str, Any]
@@ -142,7 +158,7 @@ Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "lost", 
 
 @dataclass(frozen=True, slots=True)
 class ToolFinished(Event):
-    """A call with bad arguments, or one that was refused, finishes without having started."""
+    """A tool call has ended. One that had bad arguments, or was refused, finishes without having started."""
 
     name: str
     value: Any
@@ -152,7 +168,7 @@ class ToolFinished(Event):
 
 @dataclass(frozen=True, slots=True)
 class LoopStarted(Event):
-    """The run's budget has granted this many items."""
+    """A loop begins, and the run's budget has granted its items."""
 
     items: int
     lengths: Sequence[int] = ()
@@ -161,20 +177,24 @@ class LoopStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class ItemFinished(Event):
+    """One item of a loop has its value, or was skipped."""
+
     value: Any
     probability: float | None = None
     skipped: str | None = None
     missed: bool = False
-    """Its answer is "not found"."""
+    """Whether the item's answer is "not found"."""
     sources: Sequence[Source] = ()
     calls: Sequence[str] = ()
-    """The tool calls that it made, by path."""
+    """The tool calls that the item made, by path."""
     nested: bool = False
-    """It holds loops of its own, so this event alone cannot restore it."""
+    """The item holds loops of its own, so this event alone cannot restore it."""
 
 
 @dataclass(frozen=True, slots=True)
 class RoundStarted(Event):
+    """A round of a chain begins, from this state."""
+
     state: Mapping[str, Any]
     stack: Sequence[str]
     counted: str | None
@@ -191,6 +211,8 @@ class Checked(Event):
 
 @dataclass(frozen=True, slots=True)
 class RoundFinished(Event):
+    """A round of a chain has ended, leaving this state."""
+
     state: Mapping[str, Any]
     problem: str | None = None
     """Why the round was rolled back, which left the state as it was."""
@@ -205,4 +227,6 @@ class Retried(Event):
 
 @dataclass(frozen=True, slots=True)
 class RunFinished(Event):
+    """The run has ended, with this result."""
+
     result: Result

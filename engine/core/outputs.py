@@ -26,4 +26,4 @@ class Output:
     """Why the text is not whole. Such a text must not be used."""
     capped: bool = False
     seconds: float = 0.0
-    """How long it took, with the wait for a slot."""
+    """How long the output took, with the wait for a slot."""

@@ -14,6 +14,8 @@ Status = Literal["queued", "running", "done", "failed", "limit", "paused", "canc
 
 
 class Record(BaseModel):
+    """The base of the frozen models that report on runs."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -54,7 +56,7 @@ class LoopReport(Record):
 
 
 PendingReason = Literal["approval", "interrupted", "repeat"]
-"""The tool needs approval, the call may already have taken effect, or a mended batch row may be repeating one."""
+"""Why a call waits: it needs approval, it may already have taken effect, or a mended batch row may be repeating it."""
 
 
 class Pending(Record):
@@ -73,11 +75,13 @@ class Effect(Record):
     tool: str
     arguments: dict[str, Any]
     outcome: Literal["done", "failed", "unknown"]
-    """It returned, it raised an error, or it gave no usable answer."""
+    """Whether the tool returned, raised an error, or gave no usable answer."""
     result: Any = None
 
 
 class Replay(Record):
+    """The outcome of replaying a stored run: whether it came out the same, and where it first differed."""
+
     id: str
     same: bool
     steps: int
@@ -144,4 +148,4 @@ class RowResult(Result):
 
     line: int
     run: str | None = None
-    """Its name in the store."""
+    """The name of the row's run in the store."""

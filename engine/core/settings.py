@@ -63,7 +63,7 @@ class Settings(BaseSettings):
         return "://" in (self.engine or "")
 
     def portable(self) -> dict[str, Any]:
-        """What a later process needs to run the same model in the same way. It leaves out keys and passwords."""
+        """The settings that a later process needs to run the same model in the same way, without keys or passwords."""
         local = self.model and Path(self.model).is_dir()
         chosen = self.model_dump(exclude={"engine_key", "store", "engine_args"})
         chosen["engine"] = self.engine and re.sub(r"(?<=//)[^/]*@", "", self.engine)

@@ -6,7 +6,10 @@ from typing import Any
 from treadle.engine.core.results import Effect, Record
 
 RULES = 1
-"""Goes up with each release in which an instruction can give another outcome than it did before."""
+"""The version of the interpreter's rules.
+
+It goes up with each release in which an instruction can give another outcome than it did before.
+"""
 
 
 class Setup(Record):
@@ -24,9 +27,9 @@ class Setup(Record):
     """The file or the name of a chain's check."""
     note: dict[str, Any] = {}
     earlier_effects: list[Effect] = []
-    """The calls with effects that its batch row made before the row was mended."""
+    """The calls with effects that the run's batch row made before the row was mended."""
     rules: int = 0
-    """The RULES of the release that it ran on."""
+    """The RULES of the release that the run ran on."""
 
     @property
     def is_of_this_release(self) -> bool:

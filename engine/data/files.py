@@ -52,13 +52,13 @@ def announce(name: str, notes: Iterable[str]) -> list[str]:
 
 
 def is_binary(path: Path) -> bool:
-    """Whether its name says that it is of a kind that cannot be read."""
+    """Whether a file's suffix marks it as a kind that cannot be read."""
     return path.suffix.lower() in _BINARY.split() and path.suffix.lower() not in documents.SUFFIXES
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong within becomes a UsageError that names the file."""
+    """Turns any error within the block into a UsageError that names the file."""
     try:
         yield
     except UsageError:
@@ -136,7 +136,7 @@ def read_text(path: Path) -> str:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Its files at any depth, without hidden ones, office lock files, or links that lead out of it."""
+    """A folder's files at any depth, without hidden ones, office lock files, or links that lead out of it."""
     root, found = folder.resolve(), []
 
     def refuse(error: OSError) -> None:

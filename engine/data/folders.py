@@ -19,7 +19,10 @@ class _File(NamedTuple):
 
 
 class Folder:
-    """Only files that its own listing holds can be read, so neither `..` nor a link leads out. Its methods block."""
+    """A granted folder, read as texts that can be searched.
+
+    Only files that its own listing holds can be read, so neither `..` nor a link leads out. Its methods block.
+    """
 
     def __init__(self, path: Path, options: ReadOptions | None = None) -> None:
         self.root = path.expanduser().resolve()
@@ -76,5 +79,5 @@ class Folder:
 
     @property
     def notes(self) -> list[str]:
-        """What was left out of its files or changed in them when they were last read."""
+        """What was left out of the folder's files or changed in them when they were last read."""
         return [note for file in self._texts.values() for note in file.notes] + self._skipped_notes

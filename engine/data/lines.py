@@ -24,7 +24,7 @@ class Line(NamedTuple):
 
     @property
     def is_fence(self) -> bool:
-        """Whether it is a Markdown code fence, as around a table that was copied from a chat."""
+        """Whether the line is a Markdown code fence, as around a table that was copied from a chat."""
         return len(self.filled) == 1 and bool(re.fullmatch(r"```\w*", str(self.cells[0])))
 
 

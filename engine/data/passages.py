@@ -20,12 +20,14 @@ _STEMMING = threading.Lock()
 
 
 class Passage(NamedTuple):
+    """A piece of an input's text, with the place that it came from."""
+
     input: str
     title: str
-    """The file, row or key that it is part of."""
+    """The file, row or key that the passage is part of."""
     text: str
     line: int = 0
-    """Its first line, counted within its page. 0 where the title says it all."""
+    """The passage's first line, counted within its page, or 0 where the title alone locates it."""
     page: int = 0
 
     @property
@@ -110,7 +112,7 @@ class Corpus:
         self.start = Passage(name, place, "", line, page)
 
     def part(self, key: int | str, value: Any) -> "Corpus":
-        """One item of a list, or one entry of an object."""
+        """The corpus of one item of a list, or of one entry of an object."""
         titled = document(value)
         kind = "row" if isinstance(value, dict) else "item"
         place = titled[0] if titled else f"{kind} {key + 1}" if isinstance(key, int) else key

@@ -12,7 +12,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]\d[\d.,]*")
 
 
 def cell(value: Any) -> str:
-    """A spreadsheet would run a text that starts like a formula, so an apostrophe goes before it."""
+    """A value as a cell's text. An apostrophe goes before a text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return "" if value is None else jsontext.dump(value)
     is_formula = value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) and not _PLAIN_NUMBER.fullmatch(value)

@@ -62,7 +62,7 @@ def _limit(frame: Frame) -> str:
 
 
 def _check_room(frame: Frame) -> bool:
-    """Whether the next instruction is the last that the limits allow."""
+    """Whether the next instruction is the last that the limits allow. Raises StepError if they allow none."""
     if recorded.instruction_at(frame, frame.step):
         return False
     if (left := frame.instructions_left) < 1:

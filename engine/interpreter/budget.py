@@ -59,7 +59,7 @@ class Budget:
         self._tool_calls[tool] += 1
 
     def take_retry(self, error: StepError) -> None:
-        """Raises `error`, no longer retryable, if the retries are spent."""
+        """Takes one retry from the budget. Raises `error`, no longer retryable, if the retries are spent."""
         if self._retries >= self.limits.retries:
             raise StepError(f"{error} ({past_limit('retries', self.limits.retries)})", retryable=False, limit=True)
         self._retries += 1

@@ -77,7 +77,7 @@ async def _nested(
     work: Callable[[Frame], Awaitable[Value]] | None,
     retry: bool,
 ) -> Value:
-    """Runs `work` in a new frame, or without it lets the model write the steps for the task `title`."""
+    """Runs `work` in a new frame. If `work` is None, an agent loop works on the task `title` there."""
     frame.run.budget.check_depth(frame.depth)
     call_cache = ToolCallCache(frame.call_cache)
 
@@ -96,7 +96,10 @@ async def _nested(
 
 
 def uses_model(run: RunContext, instructions: Iterable[Instruction], seen: frozenset[str] = frozenset()) -> bool:
-    """Whether they could turn out differently on a retry. Tools have retries of their own."""
+    """Whether the instructions ask the model, and so could turn out differently on a retry.
+
+    Tools have retries of their own.
+    """
     for instruction in instructions:
         if isinstance(instruction, Loop | Call) and instruction.do:
             if uses_model(run, instruction.do, seen):

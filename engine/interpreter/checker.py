@@ -12,12 +12,14 @@ from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read,
 
 @dataclass(frozen=True)
 class Checker:
+    """Checks that a program's variables, tools, routines and arguments exist, and fit where they are used."""
+
     title: str
     callables: Mapping[str, Tool | Routine]
     folders: Collection[str]
 
     def check(self, steps: Sequence[Instruction], given: Collection[str], path: str = "", body: bool = False) -> int:
-        """Raises UsageError, or returns how many instructions there are."""
+        """Checks the steps, and returns how many instructions they hold, nested ones included. Raises UsageError."""
         known = dict.fromkeys(given, "an input")
         total = len(steps)
         for counter, step in enumerate(steps):

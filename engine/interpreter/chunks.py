@@ -36,7 +36,7 @@ async def concurrently(
     done: Mapping[int, T] | None = None,
     siblings: Siblings | None = None,
 ) -> list[T]:
-    """The results for 0 to count - 1, in order, of which some may be `done` already.
+    """Runs `work` for 0 to count - 1 at once, apart from the indexes in `done`, and gives the results in order.
 
     After a failure no item and no call starts, but a call that has started finishes. A pause holds up its own item
     only, so that a person is asked about all of them at once.

@@ -43,10 +43,10 @@ class Frame:
     siblings: Siblings | None = None
     """The items of the innermost loop that this frame lies in."""
     waiting: int = 0
-    """Frames above this one in which the model still has to write a return."""
+    """How many frames above this one there are in which the model still has to write a return."""
     by_model: bool = False
     is_body: bool = False
-    """This is a loop's body, run for one item."""
+    """Whether the frame is a loop's body, run for one item."""
     is_at_result: bool = False
     """The value of the current written instruction is what the frame returns."""
     loops: list[LoopReport] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Frame:
 
     @property
     def instructions_left(self) -> int:
-        """What the model may still write here, keeping back a return for each frame that waits for this one."""
+        """How many instructions the model may still write here, less a return for each frame waiting on this one."""
         return (self.allowance.left if self.allowance else self.run.budget.instructions_left) - self.waiting
 
     def start_step(self, started: Callable[[str | None], events.Event]) -> None:

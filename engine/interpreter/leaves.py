@@ -80,7 +80,7 @@ async def _answer(frame: Frame, path: str, question: Question, given: Mapping[st
 
 
 async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shared: str) -> Value | str:
-    """Asks about each chunk. Gives the answer where code can merge theirs, and otherwise notes to ask about again."""
+    """Asks about each chunk. Gives the merged answer where code can merge them, or else notes to ask about again."""
     run, kinds = frame.run, question.returns.kinds
     context = (await run.model.decoder()).profile.context
     joins = question.returns.core.keys() <= {"type", "items"} and kinds == {"array"}

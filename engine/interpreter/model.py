@@ -27,13 +27,13 @@ class Form(Generic[T]):
     """How an output becomes a value."""
 
     parse: Callable[[str], T]
-    """Raises ValueError for a text that cannot be used."""
+    """Turns the output's text into its value. Raises ValueError for a text that cannot be used."""
     scored: bool = False
     """The output is a choice, whose probability is wanted."""
     replacements: Mapping[str, str] = field(default_factory=dict)
     """An output that is one of these keys is recorded and parsed as that key's value."""
     recorded: T | None = None
-    """What a recorded output was parsed to when it was written, where the record holds that."""
+    """The value that a recorded output was first parsed to, if the record holds that value."""
 
 
 @dataclass
@@ -62,13 +62,16 @@ class ModelClient:
         return self._decoder
 
     async def ask(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
-        """A usable output and its value, within a few attempts. Raises Discarded."""
+        """Asks the model until an output is usable, a few times at most, and gives its value and the output.
+
+        Raises Discarded if no attempt gives one.
+        """
         return await self.retries.attempt(
             path, attempt, lambda path, attempt: self.ask_once(path, attempt, prompt, form)
         )
 
     async def ask_once(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
-        """Raises Discarded if the output is cut off or cannot be parsed."""
+        """Asks the model once, for a value and its output. Raises Discarded if that is cut off or cannot be parsed."""
         decoder, (tokens, template) = await self.decoder(), await prompt(path, attempt)
         parsed: list[T] = []
 

@@ -24,7 +24,7 @@ class AssertionFailed(StepError):
 
 
 async def step(frame: Frame, instruction: Instruction) -> Value:
-    """Raises StepError, having changed no variable."""
+    """Counts, executes and records one instruction. On failure it raises StepError, having changed no variable."""
     run, path = frame.run, frame.step
     frame.start_step(partial(events.StepStarted, path, instruction, frame.stack))
     made = len(frame.call_cache.entries)

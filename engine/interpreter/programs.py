@@ -33,7 +33,7 @@ def _gives_result(instruction: Instruction, following: Sequence[Instruction]) ->
 
 
 async def run_program(frame: Frame, instructions: Sequence[Instruction]) -> Value:
-    """The value that they return, or else the last value that one of them gave."""
+    """Executes written instructions, and gives the value that they return, or else the last value that one gave."""
     targets = {step.restart for step in instructions if isinstance(step, Assert)}
     saved: dict[int, tuple[dict[str, Value], int, int, Value]] = {}
     restarts: dict[int, int] = {}

@@ -30,7 +30,7 @@ async def room_for(run: RunContext, question: Question, shared: str = "") -> int
 async def ask(
     run: RunContext, question: Question, path: str, attempt: Attempt, material: str, shared: str = ""
 ) -> Value:
-    """Raises TooLong if the material does not fit."""
+    """Asks the model a question about `material`. Raises TooLong if the material does not fit the context."""
     model, returns, nullable = run.model, question.returns, question.nullable
     decoder = await model.decoder()
     # A thought, or a note on what failed, needs a turn of its own.

@@ -47,9 +47,9 @@ def finished_item(frame: Frame, path: str) -> events.ItemFinished | None:
 
 
 async def outcome(frame: Frame, execute: Callable[[], Awaitable[Value]]) -> Value:
-    """The current step's value, as `execute` gives it unless the record has an outcome that would not come again.
+    """The current step's value: from `execute`, or from the record if executing would not give that outcome again.
 
-    That is a failure of a limit or of items that raced each other, and whatever another release finished.
+    The record is used for a failure at a limit or among racing loop items, and for a step that another release ended.
     """
     cache, step = frame.run.log.cache, frame.step
     if (end := cache.get(events.StepFinished, step)) and end.error:

@@ -45,11 +45,11 @@ class Retries:
     log: RunLog
 
     def grant(self, path: str, error: StepError) -> None:
-        """Raises `error`, no longer retryable, unless the run can afford another try."""
+        """Pays for a retry and records it. Raises `error`, no longer retryable, if the run cannot afford one."""
         self.log.emit_paid(events.Retried(path, str(error)), lambda: self.budget.take_retry(error))
 
     async def attempt(self, path: str, attempt: Attempt, work: Callable[[str, Attempt], Awaitable[T]]) -> T:
-        """Tries `work` a few times. What has failed after that is not retryable, so nested retries do not multiply."""
+        """Tries `work` a few times. The last try's error is not retryable, so nested retries do not multiply."""
         number = 0
         while True:
             try:

@@ -13,14 +13,14 @@ class Abandoned(TreadleError):
 
 @dataclass(slots=True)
 class Siblings:
-    """The items of one loop."""
+    """The state that the items of one loop share: whether one of them has failed."""
 
     outer: Siblings | None
-    """Those of the loop around this one."""
+    """The siblings of the loop around this one."""
     retried: bool
     """An item that fails gets another attempt, if its error is retryable."""
     recovers: bool
-    """If this loop fails, a model gets to see that before the loop around it does."""
+    """If this loop fails, an agent loop sees the error before the enclosing loop does."""
     failed: bool = False
 
     def fail(self, error: TreadleError) -> None:

@@ -13,7 +13,10 @@ from treadle.grammars.steps import Scope, parse_step
 
 _MAX_IDLE = 3
 _SETBACK, _MAX_TROUBLE = 2, 8
-"""A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so do a few more among successes."""
+"""The trouble that a failure or a repeat adds, and the total at which a frame ends.
+
+A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so do a few more among successes.
+"""
 
 
 def _key(instruction: Instruction) -> str:
@@ -38,7 +41,7 @@ class StepPolicy:
         self._idle = 0
         """Steps that repeated an earlier one or gave nothing new, since one last made progress."""
         self._repeated: set[str] = set()
-        """What it has just tried to repeat: left out of the grammar until a step succeeds."""
+        """What the model has just tried to repeat, which is left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
         self._work_failed = False
@@ -46,7 +49,7 @@ class StepPolicy:
 
     @property
     def is_lost(self) -> bool:
-        """Failures and repeats have outrun progress, so that going on would only cost more."""
+        """Whether failures and repeats have outrun progress, so that going on would only cost more."""
         return self._trouble >= _MAX_TROUBLE
 
     def scope(self) -> Scope:
@@ -82,7 +85,7 @@ class StepPolicy:
         )
 
     def accept(self, text: str) -> Instruction:
-        """Raises ValueError for an instruction that is not worth executing."""
+        """Parses the model's text as an instruction. Raises ValueError for one that is not worth executing."""
         frame = self._frame
         instruction = parse_step(text, frame.stack[-1])
         call = instruction.do[0] if isinstance(instruction, Loop) else instruction
@@ -102,7 +105,7 @@ class StepPolicy:
         return instruction
 
     def forget(self) -> None:
-        """The state was changed from outside, so what was tried may be tried again."""
+        """Forgets what was tried, so that it may be tried again after the state was changed from outside."""
         self._spent.clear()
         self._repeated.clear()
         self.error, self._work_failed = None, False

@@ -12,14 +12,16 @@ MAX_SOURCES = 50
 
 @dataclass(frozen=True, slots=True)
 class Value:
+    """JSON data, with the sources and reports that travel with it."""
+
     data: Any
     """JSON, never changed in place."""
     corpus: Corpus | None = None
-    """Set for an input or a part of one, which can be quoted."""
+    """The text to quote from, if the value is an input or a part of one."""
     passages: tuple[Passage, ...] | None = None
-    """Set for what a read gave."""
+    """The passages, if the value is what a read gave."""
     searched: Corpus | None = None
-    """Where those passages were picked from, if the rest of it has not been looked at."""
+    """The corpus that the passages were picked from, if the rest of it has not been looked at."""
     sources: tuple[Source, ...] = ()
     not_found: bool = False
     """Something that was looked for was not found."""

@@ -97,7 +97,7 @@ _REVIVE: dict[str, Callable[[Any], Any]] = {
 
 
 class Unpacker:
-    """Raises ValueError, KeyError or TypeError for what is damaged."""
+    """Turns packed events back into objects. Raises ValueError, KeyError or TypeError for damaged data."""
 
     def __init__(self, blob: Callable[[str], bytes]) -> None:
         self._blob = blob

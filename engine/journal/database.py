@@ -12,7 +12,7 @@ from pathlib import Path
 from treadle.grammars.errors import StoreError, UsageError
 
 FORMAT = 2
-"""Format 2 only adds fields to events, so a store of format 1 needs no more than the new number."""
+"""The store's format. Format 2 only adds fields to events, so a store of format 1 needs only the new number."""
 _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
 _TABLES = (
@@ -28,7 +28,7 @@ _TABLES = (
 
 
 class Database:
-    """Each thread gets a connection of its own, so that a long read holds up no run."""
+    """The store's SQLite file. Each thread gets a connection of its own, so that a long read holds up no run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,7 +50,10 @@ class Database:
 
     @contextmanager
     def transaction(self, write: bool = False, sync: bool = False) -> Iterator[sqlite3.Connection]:
-        """A commit survives the end of the process, and with `sync` a power cut too. Raises StoreError."""
+        """A transaction on this thread's connection.
+
+        A commit survives the end of the process, and with `sync` a power cut too. Raises StoreError.
+        """
         try:
             connection: sqlite3.Connection = getattr(self._local, "connection", None) or self._connect()
             if sync != getattr(self._local, "sync", False):
@@ -134,7 +137,7 @@ class Database:
             os.close(descriptor)
 
     def owner(self) -> str:
-        """The name of a file that stays locked until this is closed or its process ends, however it ends."""
+        """The name of a file that stays locked until the database is closed or its process ends, however it ends."""
         with self._lock:
             if not self._owner:
                 path = self._owners / uuid.uuid4().hex

@@ -39,13 +39,13 @@ def without(effects: Iterable[Effect], others: Iterable[Effect]) -> list[Effect]
 
 
 class EarlierEffects:
-    """What a row did before it was mended, as far as this run has not taken it over."""
+    """The calls with effects that a batch row made before it was mended, less those that this run has reused."""
 
     def __init__(self, effects: Sequence[Effect]) -> None:
         self._left = list(effects)
 
     def take(self, tool: str, arguments: Mapping[str, Any]) -> Effect | None:
-        """The finished call that this one would repeat exactly, whose result then serves for both."""
+        """Takes the finished call that this one would repeat exactly, if there is one, so that its result is reused."""
         for effect in self._left:
             if (effect.tool, effect.arguments, effect.outcome) == (tool, arguments, "done"):
                 self._left.remove(effect)
@@ -53,5 +53,5 @@ class EarlierEffects:
         return None
 
     def may_repeat(self, tool: str, arguments: Mapping[str, Any]) -> bool:
-        """Whether the tool has acted for this row, or may have. Only a failure with other arguments rules that out."""
+        """Whether the tool has acted for this row, or may have. Only a failure with other arguments did not act."""
         return any(e.tool == tool and (e.outcome != "failed" or e.arguments == arguments) for e in self._left)

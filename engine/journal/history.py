@@ -18,6 +18,8 @@ INTERRUPTED = "the run was interrupted"
 
 
 class Stored(NamedTuple):
+    """An event with its number and its time in the run."""
+
     number: int
     at: float
     """Seconds that the run had been working for."""
@@ -26,14 +28,16 @@ class Stored(NamedTuple):
 
 @dataclass
 class History:
+    """All the stored events of one run, and what can be worked out from them."""
+
     name: str
     everything: list[Stored]
     live: bool = False
-    """A process is working on it."""
+    """Whether a process is working on the run."""
 
     @cached_property
     def standing(self) -> list[Stored]:
-        """Without the events that were undone."""
+        """The run's events, without those that were undone."""
         undone = {n for _, _, event in self.everything if isinstance(event, events.Undone) for n in event.numbers}
         return [stored for stored in self.everything if stored.number not in undone]
 
@@ -57,7 +61,7 @@ class History:
 
     @property
     def setup(self) -> Setup:
-        """What it last ran with."""
+        """The setup that the run last ran with."""
         setup = (self.get(events.RunResumed) or self.start).setup
         assert setup
         return setup
@@ -68,7 +72,7 @@ class History:
 
     @property
     def effects(self) -> list[Effect]:
-        """Its calls with effects. Undoing a step does not undo those, so they all count."""
+        """The run's calls with effects. Undoing a step does not undo its calls, so they all count."""
         return effects_in(event for _, _, event in self.everything)
 
     def meter(self) -> UsageMeter:
@@ -76,7 +80,7 @@ class History:
 
     @property
     def result(self) -> Result:
-        """How it ended, or how far it has come."""
+        """How the run ended, or how far it has come."""
         if isinstance(last := self.everything[-1].event, events.RunFinished):
             ended = last.result
             return ended if ended.status == "done" else ended.model_copy(update={"effects": self.effects})
@@ -86,7 +90,7 @@ class History:
         return Result(id=self.start.id, status=status, error=error, usage=usage, effects=self.effects, notes=notes)
 
     def completed(self, returns: Any = None) -> Result:
-        """Its result, able to parse its answer as `returns` and to export itself."""
+        """The run's result, able to parse its answer as `returns` and to export itself."""
         result = self.result
         result._returns = ValueType.of(returns)
         result._export = partial(export, [event for _, _, event in self.standing])

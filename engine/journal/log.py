@@ -17,7 +17,7 @@ class RunLog:
         self.cache, self.sink = cache, sink
 
     def emit(self, event: events.Event) -> None:
-        """Raises Difference if the record has another event in its place."""
+        """Sends an event to the sink. Raises Difference if the record has another event in its place."""
         self.sink(event, self.cache.holds(event))
 
     def emit_paid(self, event: events.Event, pay: Callable[[], None]) -> None:

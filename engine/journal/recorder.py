@@ -16,12 +16,15 @@ _MOST_WAITING = 2000
 
 
 class Recorder:
-    """What cost a model or a tool call is committed at once. The rest can be worked out again, and waits for it."""
+    """Writes one run's events to the store.
+
+    An event that cost a model or tool call is committed at once. Others can be worked out again, so they can wait.
+    """
 
     def __init__(
         self, database: Database, name: str, key: int | Callable[[sqlite3.Connection], int], number: int = 0
     ) -> None:
-        """A new run's `key` is a function that makes its row, in the same transaction as its first events."""
+        """`key` is the run's row, or for a new run a function that makes the row in its first events' transaction."""
         self._database = database
         self.name = name
         self._key = key
@@ -46,7 +49,10 @@ class Recorder:
             self._timer = asyncio.get_running_loop().call_later(_LATEST_SECONDS, self._flush_if_possible)
 
     def finish(self, event: events.RunFinished, at: float, cut_off: bool) -> None:
-        """A run that was `cut_off` did not end by its own doing or its user's wish, so a server may take it up."""
+        """Commits the run's last event and its status.
+
+        A run that was `cut_off` did not end by its own doing or its user's wish, so a server may take it up.
+        """
         self.hold(event, at)
         self.flush(event.result.status, cut_off=cut_off)
 
@@ -55,7 +61,10 @@ class Recorder:
             self.flush()
 
     def flush(self, status: str | None = None, sync: bool = False, cut_off: bool = False) -> None:
-        """With a `status` other than running, the run is given up. Raises StoreError, having written nothing."""
+        """Commits the events that are waiting.
+
+        With a `status` other than running, this process stops owning the run. On StoreError nothing is written.
+        """
         if self._timer:
             self._timer.cancel()
             self._timer = None

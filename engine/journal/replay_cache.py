@@ -57,7 +57,7 @@ class Unrecorded(Paused):
 
 
 class ReplayCache:
-    """A run's recorded events. With `replaying` no work may be done that they do not hold."""
+    """A run's recorded events, looked up by path. With `replaying`, work that they do not hold is refused."""
 
     def __init__(self, history: History, replaying: bool = False) -> None:
         self.history = history
@@ -85,7 +85,7 @@ class ReplayCache:
         return True
 
     def check_new_work(self, path: str, what: str) -> None:
-        """Raises Unrecorded in a replay, and within a step whose outcome is settled."""
+        """Refuses unrecorded work in a replay, or within a step whose outcome is settled, by raising Unrecorded."""
         if self.replaying or (self._is_foreign and any(map(self.is_settled, paths.steps_around(path)))):
             raise Unrecorded(f"step {path} needs {what} that the record does not hold")
 

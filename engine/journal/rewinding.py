@@ -10,7 +10,10 @@ _OF_THE_RUN = (events.RunStarted, events.RunResumed, events.RunFinished, events.
 
 
 def ending(history: History) -> list[int]:
-    """The failures that brought a run to its end, and what followed from them. Those that it got over still stand."""
+    """The numbers of the events to undo on resume: the failures that ended a run, and what followed from them.
+
+    Failures that the run got over still stand.
+    """
     if not ((end := history.get(events.FrameClosed)) and end.error):
         return []
     open_ended = _after_the_last_success(history)

@@ -49,7 +49,10 @@ def scoped(scope: str, run_id: str) -> str:
 
 
 class Store:
-    """The file is `path`, or else TREADLE_STORE, or else one in the user's data folder. It is opened on first use."""
+    """The stored runs, in one SQLite file.
+
+    The file is `path`, or else TREADLE_STORE, or else one in the user's data folder. It is opened on first use.
+    """
 
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
         self.path = Path(path or Settings().store or user_data_path("treadle") / "runs.db").expanduser().absolute()
@@ -57,7 +60,10 @@ class Store:
         self._working: set[str] = set()
 
     def _is_live(self, row: _Row) -> bool:
-        """A run of this process whose end could not be written is not live, although its owner is."""
+        """Whether a process is working on the run.
+
+        A run of this process whose end could not be written is not live, although its owner is.
+        """
         if row.owner and row.owner == self._database.own_name:
             return row.name in self._working
         return self._database.is_alive(row.owner)
@@ -75,7 +81,7 @@ class Store:
         return Listed(id=row.name, status=status, created=datetime.fromtimestamp(row.created, UTC), title=row.title)
 
     def runs(self, count: int | None = None, scope: str | None = None, skip: int = 0) -> list[Listed]:
-        """The newest first."""
+        """Lists the stored runs, the newest first."""
         if not self.path.exists():
             return []
         where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
@@ -101,7 +107,7 @@ class Store:
         self._database.check()
 
     def status(self, name: str) -> Status | None:
-        """None if there is no such run."""
+        """A run's status, or None if there is no such run."""
         with self._database.transaction() as connection:
             found = connection.execute(f"{_SELECT} WHERE name = ?", (name,)).fetchone()
         return self._listed(_Row(*found)).status if found else None
@@ -145,12 +151,15 @@ class Store:
         return self.history(name).completed()
 
     def export(self, name: str, routine: str | None = None) -> dict[str, Any]:
-        """A finished run's steps as a program, which is a routine if that is given a name."""
+        """A finished run's steps as a program, which is a routine if `routine` gives it a name."""
         return self.history(name).completed().export(routine)
 
     @contextmanager
     def creating(self, scope: str, start: events.RunStarted) -> Iterator[Recorder]:
-        """Nothing is written until the recorder's first flush, which raises Conflict if the id is taken."""
+        """Gives the recorder of a new run.
+
+        Nothing is written until the recorder's first flush, which raises Conflict if the id is taken.
+        """
         name, request = scoped(scope, start.id), start.request
         taken = Conflict(f"a run with the id {start.id} is already stored: resume it, delete it or choose another id")
 
@@ -198,7 +207,7 @@ class Store:
             self._working.discard(name)
 
     def delete(self, *names: str, older_than: timedelta | None = None) -> int:
-        """Overwrites these runs, and those that began more than `older_than` ago and are not running. Says how many."""
+        """Deletes and overwrites the named runs, and idle ones that began over `older_than` ago. Says how many."""
         if not names and older_than is None:
             raise UsageError("give the id of a run, or an age")
         if not self.path.exists():

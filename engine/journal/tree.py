@@ -25,7 +25,7 @@ class Node:
     end: float
     item: int | None = None
     written: float | None = None
-    """When the model had written it."""
+    """When the model had finished writing the instruction."""
     instruction: Instruction | None = None
     is_round: bool = False
     stack: Sequence[str] = ()
@@ -36,7 +36,7 @@ class Node:
     finished: bool = False
     error: str | None = None
     own: list[events.Event] = field(default_factory=list)
-    """Its model outputs, tool calls, approvals, retries and the like."""
+    """The node's model outputs, tool calls, approvals, retries and the like."""
     children: list[Node] = field(default_factory=list)
 
     def of(self, kind: type[E]) -> list[E]:
@@ -49,6 +49,8 @@ class Node:
 
 
 class Tree:
+    """A stored run's nodes, looked up by path."""
+
     @collector.paused()
     def __init__(self, history: History) -> None:
         self._history = history
@@ -75,7 +77,7 @@ class Tree:
         return self._nodes[path]
 
     def _node(self, path: str, at: float) -> Node:
-        """The node that a path belongs to. It and those around it last at least until `at`."""
+        """The node that a path belongs to. That node and those around it are extended to last until `at` or later."""
         node = self.root
         for step in paths.steps_around(path):
             item = paths.item_of(path, step)
@@ -120,7 +122,10 @@ class Tree:
                 node.own.append(event)
 
     def _variables(self, frame: str) -> Mapping[str, Any]:
-        """A loop's body has no event of its own to open it: it sees the loop's variables, and its item."""
+        """A frame's variables at this point in the events.
+
+        A loop's body has no event of its own to open it: it sees the loop's variables, and its item.
+        """
         if frame not in self._frames:
             loop = self._nodes[paths.steps_around(frame)[-1]]
             if loop.path not in self._entries:

@@ -11,7 +11,10 @@ class UsageMeter:
     """A run's usage so far. It starts from what the run's record already holds."""
 
     def __init__(self, everything: Iterable[events.Event] = (), standing: Iterable[events.Event] = ()) -> None:
-        """Tokens count even if their step was undone, and instructions only if it still stands."""
+        """Adds up the recorded events.
+
+        Tokens count even if their step was undone, and instructions only if it still stands.
+        """
         self.cost, self.discarded = Cost(), 0
         for event in everything:
             if isinstance(event, events.Decoded):

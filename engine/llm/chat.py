@@ -11,14 +11,17 @@ from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import UsageError, one_line
 
 Render: TypeAlias = Callable[[list[dict[str, str]], bool, bool], str]
-"""(messages, add the generation prompt, thinking) -> text"""
+"""Renders a chat template: (messages, add the generation prompt, thinking) -> text."""
 
 _SLOT = re.compile(r"TREADLE\d+SLOT")
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 
 class Chat:
-    """Every prompt has one shape: rules, some example exchanges, a user's turn, and the start of the reply."""
+    """Lays prompts out in a model's chat template.
+
+    Every prompt has one shape: rules, some example exchanges, a user's turn, and the start of the reply.
+    """
 
     def __init__(self, vocabulary: Vocabulary, render: Render) -> None:
         self.vocabulary = vocabulary
@@ -37,7 +40,7 @@ class Chat:
         opens_thought = asking.count(THINK_OPEN) > asking.count(THINK_CLOSE)
         direct = answered if opens_thought or answered.startswith(asking) else asking
         self.reply = vocabulary.encode_template(direct)
-        """Ends the user's turn and starts the answer."""
+        """The tokens that end the user's turn and start the answer."""
         self.can_think = len(vocabulary.encode_template(THINK_CLOSE)) == 1
         opened = thinking if THINK_OPEN in thinking else f"{thinking}{THINK_OPEN}\n"
         self.thinking_reply = vocabulary.encode_template(opened)
@@ -59,7 +62,7 @@ class Chat:
         """Everything before the last user turn's own text. `shared` starts the user turn numbered `at`.
 
         With `begun` that turn is ended, and the reply starts with this text.
-        Blank lines after the rules make it end with a cache block, so that no prompt computes any of it again.
+        Blank lines after the rules make the opening end with a cache block, so that no prompt computes any of it again.
         """
         roles = [*["user", "assistant"] * len(examples), "user"]
         contents = [*(text for pair in examples for text in pair), ""]

@@ -26,6 +26,8 @@ _BLANKS, _DIGITS = b" \\nrt", b"0123456789"
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
+    """How one output is sampled, queued and cached."""
+
     temperature: float = 0.0
     seed: int = 0
     cap_scale: int = 1
@@ -37,6 +39,8 @@ class Sampling:
 
 
 class Decoder:
+    """Gets an output that fits a template from a back end, decoding only what the template leaves open."""
+
     def __init__(self, backend: Backend, concurrency: int) -> None:
         self.backend = backend
         self.chat = backend.chat
@@ -86,7 +90,7 @@ class Decoder:
 
 
 def _is_circling(tokens: list[int]) -> bool:
-    """Whether they end in one phrase, four times or more and for at least so many tokens."""
+    """Whether the tokens end in one phrase, repeated four times or more over at least `_CIRCLING_TOKENS`."""
     spans = ((period, max(4 * period, _CIRCLING_TOKENS)) for period in range(1, len(tokens) // 4 + 1))
     return any(
         span <= len(tokens) and tokens[-1] == tokens[-1 - period] and tokens[period - span :] == tokens[-span:-period]
@@ -143,9 +147,9 @@ class _Draft:
             allowed = sorted({option[0] for option in options})
             forced = sum(map(len, options)) / len(options) - 1
             mid_character = any(0x80 <= text[0] < 0xC0 for text in self.cursor.spellings)
-            final = all(len(path) == 1 for path in self.cursor.paths)
+            is_last = all(len(path) == 1 for path in self.cursor.paths)
             # Going on would waste a token on the way out, hence the 1.
-            alone = mid_character or final or self.sampling.scored
+            alone = mid_character or is_last or self.sampling.scored
             if len(allowed) <= MAX_ALLOWED and (alone or decoder.jump_pays(forced + 1, self.length % profile.block)):
                 if len(allowed) > MAX_SCORED:
                     self.output.probability = None

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from treadle.engine.data.passages import last_break
 
 MAX_CHARS_PER_TOKEN = 32
-"""A text can be seen to be too long by this, without encoding it."""
+"""The most characters that a token is taken to hold, which shows a text to be too long without encoding it."""
 _MAX_STOPS = 100  # vLLM's server takes 128
 _WINDOW = 200_000
 _PIECE = 192
@@ -31,6 +31,8 @@ def _literal(step: Any) -> Any:
 
 
 class Vocabulary:
+    """A model's tokenizer, which keeps users' text apart from the chat template's control tokens."""
+
     def __init__(self, tokenizer_json: str, end_token: int) -> None:
         spec = json.loads(tokenizer_json)
         spec |= {key: _literal(spec.get(key)) for key in ("normalizer", "pre_tokenizer")}
@@ -44,22 +46,22 @@ class Vocabulary:
         self.closers = lru_cache(maxsize=1024)(self._closers)
 
     def encode(self, text: str) -> list[int]:
-        """Users' and models' text. Whatever it spells, it stays text."""
+        """Encodes a user's or a model's text. Whatever it spells, it never becomes a control token."""
         ids: list[int] = self._plain.encode(text, add_special_tokens=False).ids
         return ids
 
     def encode_within(self, text: str, most: int) -> list[int] | None:
-        """None if it takes more than `most` tokens, which for a huge text is seen at once."""
+        """Encodes a text, or gives None if it takes more than `most` tokens, which for a huge text is seen at once."""
         tokens = self.encode(text) if len(text) <= most * MAX_CHARS_PER_TOKEN else None
         return None if tokens is None or len(tokens) > most else tokens
 
     def encode_template(self, text: str) -> list[int]:
-        """A chat template's own text, control tokens included."""
+        """Encodes a chat template's own text, control tokens included."""
         ids: list[int] = self._trusted.encode(text, add_special_tokens=False).ids
         return ids
 
     def _fixed(self, data: bytes) -> tuple[int, ...]:
-        """A template's fixed text, which may start in the middle of a character."""
+        """Encodes a template's fixed text, which may start in the middle of a character."""
         whole = data.lstrip(bytes(range(0x80, 0xC0)))
         partial = data[: len(data) - len(whole)]
         return (*(self.guidance.tokenize_bytes(partial) if partial else ()), *self.encode(whole.decode()))

@@ -28,7 +28,7 @@ def note_on(problem: str) -> str:
 
 
 def _turn(state: State, fields: Mapping[str, ValueType], note: str, returns: str | None) -> str:
-    """With `returns` it asks for the answer, and shows only the conclusion."""
+    """The user's turn that shows the state. With `returns` it asks for the answer, and shows only the conclusion."""
     conclusion = _say("conclusion", text=state.stable_conclusion) if state.stable_conclusion else ""
     lines = [_say("question", question=state.question)]
     own = [
@@ -72,13 +72,13 @@ class ChainPromptBuilder:
         self.topic: set[str] = set()
         """The terms of the question and of what has been shown of the inputs."""
         self.passages: dict[Passage, None] = {}
-        """What has been shown of them."""
+        """The passages of the inputs that have been shown."""
 
     async def prepare(self, question: str) -> None:
         await asyncio.to_thread(self._prepare, question)
 
     def _prepare(self, question: str) -> None:
-        """Inputs are shown whole, the shortest first, while they fit. The others are searched in each round."""
+        """Shows inputs whole, the shortest first, while they fit. The others are searched in each round."""
         self.topic.update(terms(question))
         room = self._room - len(self._head) - len(self._encode(question)) - min(_STATE_TOKENS, self._room // 4)
         texts = {name: _say("input", name=name, text=as_text(corpus.value)) for name, corpus in self._corpora.items()}
@@ -102,7 +102,10 @@ class ChainPromptBuilder:
         return [*self._head, *self._whole, *excerpts, *ending]
 
     def _excerpts(self, state: State, room: int) -> list[int]:
-        """The question, each doubt and the hypothesis take turns to pick their best passages."""
+        """The passages of the long inputs to show in this round.
+
+        The question, each doubt and the hypothesis take turns to pick their best passages.
+        """
         tokens: list[int] = []
         for name, corpus in self._long.items():
             queries = filter(None, (state.question, *state.remaining_doubts, state.hypothesis))

@@ -36,20 +36,26 @@ def _form(returns: ValueType, nullable: bool) -> str:
 
 
 def _offers(task: str, returns: ValueType) -> bool:
-    """Whether it names every label, as a word or words of its own, so that they need not be listed after it."""
+    """Whether the task names every label, as a word or words of its own, so that they need not be listed after it."""
     if returns.kinds != {"string"} or not returns.labels or returns.note:
         return False
     return all(re.search(rf"(?<!\w){re.escape(label)}(?!\w)", task) for label in returns.labels)
 
 
 def listing(shared: str, examples: Iterable[tuple[str, Any]]) -> tuple[str, str, str]:
-    """To label short texts: the rules, the user's turn, and a reply that lists the examples and opens a new line."""
+    """The parts of a prompt that labels short texts as a list: the rules, the user's turn and the reply's start.
+
+    The reply lists the examples and opens a new line.
+    """
     lines = "".join(f'"{listed(text)} {jsontext.dump(label)}\n' for text, label in examples)
     return load("leaves")["rules"], shared + say("listing"), f'{lines}"'
 
 
 def listed(text: str) -> str:
-    """The rest of such a line, up to its label. As a JSON string, the text can neither end the line nor add one."""
+    """A text's line in a listing, from after its opening quote up to its label.
+
+    As a JSON string, the text can neither end the line nor add one.
+    """
     return f"{jsontext.dump(text)[1:]}:"
 
 

@@ -15,7 +15,7 @@ from treadle.grammars.steps import SHORT_TEXT
 from treadle.grammars.types import ValueType
 
 _ENOUGH_EXAMPLES = 4
-"""With so many, a choice is plain labelling, and its question need not be computed again after each item."""
+"""The number of examples from which a choice is plain labelling, with no question repeated after each item."""
 
 
 class TooLong(Exception):
@@ -24,12 +24,12 @@ class TooLong(Exception):
 
 @dataclass(frozen=True)
 class Question:
-    """What a leaf is asked, which it can be asked of many materials."""
+    """What a leaf is asked, apart from the material, so that one question can serve many materials."""
 
     task: str
     returns: ValueType
     nullable: bool
-    """It may answer that the material doesn't say."""
+    """Whether the model may answer that the material doesn't say."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     examples: Sequence[Example] = ()
 
@@ -49,7 +49,7 @@ class Question:
 
     @cached_property
     def lists(self) -> bool:
-        """Whether it labels short texts, for which a chat's turn markers would be much of the work."""
+        """Whether the prompt is a list of short texts to label, since chat turn markers would be much of the work."""
         is_short = all(isinstance(example.input, str) and len(example.input) <= SHORT_TEXT for example in self.examples)
         return self.key == "label" and self.returns.kinds == {"string"} and is_short
 

@@ -45,7 +45,7 @@ def task_text(task: str, returns: str, error: str = "") -> str:
 
 
 def reminder_text(task: str, tools: Mapping[str, str]) -> str:
-    """What follows each result. Given a choice of tools, a model tends to go on calling them once it has the answer."""
+    """The task again, after each result: a model with several tools tends to keep calling once it has the answer."""
     return say("reminder", task=task) if len(tools) > 1 and len(task) <= _SHORT_TASK else ""
 
 

@@ -15,7 +15,7 @@ from treadle.grammars.signatures import Signature
 from treadle.grammars.types import ValueType
 
 WORKING_TOKENS = 3000
-"""The most that the variables and the latest steps take together."""
+"""The most tokens that the variables and the latest steps take together."""
 _LEAST_WORKING_TOKENS = 160
 _FEW = 5
 _SAMPLED = 200
@@ -102,7 +102,10 @@ class PromptBuilder:
     async def prompt(
         self, variables: Mapping[str, Any], reply_to: Callable[[list[int]], Awaitable[list[int]]]
     ) -> list[int]:
-        """`reply_to` continues a complete user turn to where the model's answer starts."""
+        """The prompt for the next step.
+
+        `reply_to` continues a complete user turn to where the model's answer starts.
+        """
         if not self._tokens or len(self._tokens) > self.budget:
             turn = [*self._head, *self._snapshot(variables), *self._task]
             self._tokens = await reply_to(turn)

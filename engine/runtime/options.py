@@ -30,16 +30,18 @@ class _Spending(_Options, total=False):
 
 class _ChainOptions(TypedDict, total=False):
     rounds: int | None
-    """The same as the limit of that name."""
+    """The most rounds of a chain; the same as the limit `rounds`."""
     check: Rule | File | None
     """Judges each round: a function, or a file that defines `check`."""
 
 
 class ResumeOptions(_Spending, _ChainOptions, total=False):
-    pass
+    """The options of `Runtime.resume`."""
 
 
 class ReplayOptions(_Options, total=False):
+    """The options of `Runtime.replay`."""
+
     program: ProgramSpec | None
     """Written instructions, or their file."""
 
@@ -53,19 +55,25 @@ class _NewOptions(_Spending, total=False):
 
 
 class RunOptions(_NewOptions, ReplayOptions, total=False):
+    """The options of `Runtime.run`."""
+
     labels: Mapping[str, Any] | None
     """Label sets by name, with descriptions and examples, for leaves to use."""
 
 
 class ReasonOptions(_NewOptions, _ChainOptions, total=False):
+    """The options of `Runtime.reason`."""
+
     fields: Mapping[str, Any] | None
     """Further fields of the state, each with its type."""
     temperature: float | None
 
 
 class ApproveOptions(ResumeOptions, total=False):
+    """The options of `Runtime.approve`."""
+
     at: str | None
-    """The one call to decide on. Without it, all that wait."""
+    """The step of the one call to decide on. By default the decision is for all the calls that wait."""
     refuse: bool | str
     """True or a reason, to make the calls fail instead."""
     result: Any
@@ -73,8 +81,10 @@ class ApproveOptions(ResumeOptions, total=False):
 
 
 class ForkOptions(ResumeOptions, ReplayOptions, total=False):
+    """The options of `Runtime.fork`."""
+
     set: Mapping[str, Any] | None
-    """New values for variables, from that step on."""
+    """New values for variables, from the fork's step on."""
     id: str | None
 
 

@@ -24,7 +24,7 @@ from treadle.grammars.instructions import Program
 
 @dataclass(frozen=True)
 class Decision:
-    """A person's answer about the call at `step`, or about all that wait."""
+    """A person's decision on the call at `step`, or on all the calls that wait."""
 
     step: str | None = None
     refusal: str | None = None
@@ -104,7 +104,7 @@ async def _go_on(
     added: Sequence[events.Event],
     recorder: Recorder,
 ) -> Result:
-    """Runs on from the `kept` events of `origin` and the `added` ones."""
+    """Resumes a run from the `kept` events of `origin` and the `added` ones."""
     setup, at = setup_of(spec, resources), max(stored.at for stored in kept)
     for event in added:
         recorder.hold(event, at)

@@ -35,7 +35,10 @@ _NOTHING_RECORDED = ReplayCache(History("", []))
 
 
 async def run_request(resources: Resources, request: RunRequest, caller: Caller) -> Result:
-    """Raises UsageError or StoreError if the run cannot begin. Every other ending is a Result."""
+    """Checks a request and runs it as a new run.
+
+    Raises UsageError or StoreError if the run cannot begin. Every other ending is a Result.
+    """
     await resources.connect()
     return await run_new(resources, RunSpec.of(request, caller, resources))
 

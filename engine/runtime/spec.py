@@ -43,7 +43,7 @@ class Caller:
     background: bool = False
     """The run's outputs wait for those of every run that is not in the background."""
     metadata: Mapping[str, Any] | None = None
-    """Kept with the run, for the caller to read back."""
+    """Data that is kept with the run, for the caller to read back."""
     notes: Sequence[str] = ()
     """What was left out or changed when the inputs were read from their files."""
     earlier_effects: Sequence[Effect] = ()
@@ -64,9 +64,9 @@ class RunSpec:
     fields: Mapping[str, ValueType]
     """The types of a chain's further fields."""
     written: int
-    """The number of instructions in its program."""
+    """The number of instructions in the run's program."""
     notes: Sequence[str]
-    """What was left out or changed when its inputs and the granted folders were read."""
+    """What was left out or changed when the run's inputs and the granted folders were read."""
 
     @classmethod
     def of(
@@ -77,7 +77,10 @@ class RunSpec:
         limits: Limits | None = None,
         callables: Mapping[str, Tool | Routine] | None = None,
     ) -> Self:
-        """Raises UsageError for a request that is wrong in itself. A stored run gives its own limits or callables."""
+        """Checks a request, and resolves its limits, callables and types.
+
+        Raises UsageError for a request that is wrong in itself. A stored run gives its own limits or callables.
+        """
         program, inputs, folders = request.program, dict(request.inputs), resources.grants.folders
         limits = limits or resources.limits.changed(request.limits)
         if callables is None:
@@ -112,7 +115,7 @@ def _parameter(name: str, spec: Any, inputs: Mapping[str, Any]) -> Any:
 
 
 def with_program(callables: Mapping[str, Tool | Routine], program: Program) -> Mapping[str, Tool | Routine]:
-    """A program with a name can call itself."""
+    """The callables, and the program itself if it has a name, so that it can call itself."""
     return {**callables, program.name: Routine(program)} if program.name else callables
 
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 
 class CachedCall(NamedTuple):
+    """One finished tool call, with its value or its error."""
+
     path: str
     key: tuple[str, str]
-    """The tool's name and its arguments."""
+    """The tool's name and a fingerprint of its arguments."""
     repeatable: bool
     value: Any
     error: str | None
@@ -29,7 +31,7 @@ class ToolCallCache:
             self._parent.record(entry, up_to)
 
     def restore(self, entry: CachedCall) -> None:
-        """Notes a call that the journal holds, which may have been the reuse of a spare one."""
+        """Adds a call from the journal, or uses up the equal call that an earlier attempt released."""
         if not self.reuse(entry.key):
             self.record(entry)
 

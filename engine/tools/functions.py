@@ -34,6 +34,8 @@ class OutcomeUnknown(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A function that a run can call, with its signature and the rules for calling it."""
+
     signature: Signature
     function: Callable[..., Any]
     """Takes the arguments by keyword. It may be a coroutine function."""
@@ -42,9 +44,9 @@ class Tool:
     """Checks and converts the arguments, in place of the check against the signature. Raises ValueError."""
     approval: bool = False
     code: str = ""
-    """A fingerprint of its source, where that is known."""
+    """A fingerprint of the tool's source, where that is known."""
     concurrent: bool = False
-    """Its calls may overlap, although they are not safe to repeat."""
+    """Whether the tool's calls may overlap, although they are not safe to repeat."""
 
     def arguments(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return self.prepare(given) if self.prepare else dict(self.signature.arguments.check(jsontext.plain(given)))
@@ -128,7 +130,10 @@ def _open_parameters(wrapped: Sequence[Any]) -> Iterator[inspect.Parameter]:
 
 
 def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
-    """A plain default stays with the function: it need not be JSON, and may be a secret."""
+    """The pydantic field for a parameter.
+
+    A plain default stays with the function: it need not be JSON, and may be a secret.
+    """
     names: Any = dict.fromkeys(("alias", "validation_alias"), parameter.name)
     if isinstance(parameter.default, FieldInfo):
         return Annotated[hint, parameter.default], Field(**names)
@@ -136,7 +141,7 @@ def _field(parameter: inspect.Parameter, hint: Any) -> tuple[Any, Any]:
 
 
 def _source(function: Any) -> str:
-    """A tool file is taken whole, since its functions read its constants."""
+    """A fingerprint of a function's source. A tool file is taken whole, since its functions read its constants."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     try:
         return getattr(module, "treadle_source", "") or jsontext.fingerprint(inspect.getsource(function))
@@ -145,7 +150,7 @@ def _source(function: Any) -> str:
 
 
 def _described(annotation: Any) -> str:
-    """A result type, if it is short. The model sees the result itself soon enough."""
+    """A result type in words, if they are few. The model sees the result itself soon enough."""
     try:
         kind = ValueType.of(annotation)
     except ValueError:
@@ -156,7 +161,7 @@ def _described(annotation: Any) -> str:
 
 
 def _is_function_of(value: Any, module: str) -> bool:
-    """Whether it was defined with `def` in that module, under whatever decorators."""
+    """Whether `value` was defined with `def` in `module`, under whatever decorators."""
     return inspect.isfunction(inner := inspect.unwrap(value)) and module in (inner.__module__, value.__module__)
 
 

@@ -37,6 +37,8 @@ def load_program(spec: ProgramSpec) -> Program:
 
 
 class Routine:
+    """A named program that a run can call like a tool."""
+
     def __init__(self, program: Program) -> None:
         if not program.name:
             raise UsageError("a routine needs a `name`")
@@ -63,6 +65,8 @@ def _each(specs: Any) -> list[Any]:
 
 
 class Grants:
+    """The tools, routines, folders and MCP servers that runs may use."""
+
     def __init__(
         self,
         tools: Iterable[ToolSpec] | ToolSpec = (),

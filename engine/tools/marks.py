@@ -66,7 +66,7 @@ def layers(function: Any) -> list[Any]:
 
 
 def marks_of(function: Any) -> dict[str, Any]:
-    """The marks of all its layers, where the outer ones take precedence."""
+    """The marks of all of a function's layers, where the outer ones take precedence."""
     marks: dict[str, Any] = {}
     for layer in reversed(layers(function)):
         marks |= _own_marks(layer)
@@ -74,7 +74,7 @@ def marks_of(function: Any) -> dict[str, Any]:
 
 
 def _reaches_approval(function: Any, seen: dict[int, Any]) -> bool:
-    """Whether it needs approval or holds a function that does, as a lambda or a home-made decorator would."""
+    """Whether a function needs approval or holds one that does, as a lambda or a home-made decorator would."""
     if id(function) in seen:
         return False
     seen[id(function)] = function

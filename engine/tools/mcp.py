@@ -67,7 +67,10 @@ class Connection:
         return Tool(signature, call, **marks)  # type: ignore[arg-type]
 
     async def _call(self, name: str, arguments: dict[str, Any], repeatable: bool) -> types.CallToolResult:
-        """The server is checked first unless a retry can do that, since a lost call may have taken effect."""
+        """Calls a tool on the server.
+
+        Unless the tool is repeatable, the connection is checked first, since a lost call may have taken effect.
+        """
         client = await self._client(check=not repeatable)
         try:
             return await client.call_tool(name, arguments)

@@ -20,7 +20,10 @@ _NO_HOST: OSPolicy = {"datetime": "call_host", "random_start": "call_host", "sle
 
 
 class Sandbox:
-    """Monty's synchronous pool, used from threads: its async one can abort the process at exit."""
+    """Runs code in a pool of Monty processes.
+
+    It uses Monty's synchronous pool from threads, since the async one can abort the process at exit.
+    """
 
     def __init__(self) -> None:
         self._pool: Monty | None = None
@@ -29,7 +32,10 @@ class Sandbox:
 
     @contextmanager
     def session(self, limits: Limits) -> Iterator[MontySession]:
-        """Blocks. Monty's errors leave it as StepError."""
+        """Lends a fresh Monty session under these limits. The call blocks.
+
+        Monty's errors within the block are raised as StepError.
+        """
         with self._starting:
             self._pool = self._pool or Monty(max_processes=2 * _WORKERS).__enter__()
         memory = max(10 * limits.value_bytes, 2**26)

@@ -18,7 +18,10 @@ class Turn:
         self._running, self._due = running, time.monotonic() + seconds
 
     async def is_free(self) -> bool:
-        """Waits for a call whose run was cancelled, until its time is up."""
+        """Whether no earlier call is still running.
+
+        It waits for a call whose run was cancelled, until its time is up.
+        """
         if self._running and not self._running.done() and (left := self._due - time.monotonic()) > 0:
             watched = asyncio.wrap_future(self._running)
             try:

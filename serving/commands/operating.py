@@ -36,7 +36,7 @@ def serve(
         runtime.start()
 
         def drain(*_: object) -> None:
-            """A second signal does not wait."""
+            """Starts to drain at the first signal, and interrupts at once at the second."""
             if server.stop.is_set():
                 raise KeyboardInterrupt
             server.stop.set()

@@ -23,7 +23,10 @@ def execute(
     how: Reporting,
     asking: bool = False,
 ) -> None:
-    """`work` gets the runtime and a listener for events."""
+    """Does one run for a command, shows its progress and reports its result.
+
+    `work` gets the runtime and a listener for events.
+    """
     from treadle.serving import output
     from treadle.serving.progress import Progress
 
@@ -110,7 +113,7 @@ def reason(
 def _go_on(
     method: str, run_id: str, granted: Granted, common: Common, chained: Chained, how: Reporting, **given: Any
 ) -> None:
-    """Calls one of Runtime's methods on a stored run, with what that was started with."""
+    """Calls one of Runtime's methods on a stored run, with the settings and grants that the run had."""
     from treadle.engine.api import Runtime
     from treadle.engine.journal.store import Store
 

@@ -90,7 +90,10 @@ class Completion(BaseModel):
         return self
 
     def request(self, decoder: Decoder) -> RunRequest:
-        """Texts that fit are the task. A longer one becomes an input, which keeps it outside the prompt."""
+        """The conversation as a request for a run.
+
+        Texts that fit are the task. A longer one becomes an input, which keeps it outside the prompt.
+        """
         most = decoder.profile.context // _SHARE_OF_CONTEXT
         *earlier, last = self.messages
         rules = "\n\n".join(message.text for message in earlier if message.role in ("system", "developer"))
@@ -110,6 +113,6 @@ class Completion(BaseModel):
 
 
 def _ends(text: str) -> str:
-    """People ask before a long text or after it."""
+    """A long text's first and last paragraphs, since people put their question before it or after it."""
     first, last = text.strip().partition("\n\n")[0], text.strip().rpartition("\n\n")[2]
     return f"{first[:_ASKING_PARAGRAPH]}\n[...]\n{last[-_ASKING_PARAGRAPH:]}"

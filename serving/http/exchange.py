@@ -21,7 +21,10 @@ BODIES: list[type[BaseModel]] = []
 
 
 def takes(model: type[BaseModel]) -> dict[str, Any]:
-    """A route's `openapi_extra`. Bodies are parsed here, since FastAPI lets NaN and repeated keys through."""
+    """Declares a route's body, as a value for its `openapi_extra`.
+
+    Bodies are parsed here, since FastAPI lets NaN and repeated keys through.
+    """
     BODIES.append(model)
     return {
         "requestBody": {"content": {"application/json": {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}}
@@ -29,7 +32,10 @@ def takes(model: type[BaseModel]) -> dict[str, Any]:
 
 
 async def parsed(request: Request, model: type[M]) -> M:
-    """A large body, and any schema in it, is checked away from the loop that all runs share."""
+    """Parses a request's body as `model`.
+
+    A large body, and any schema in it, is checked away from the loop that all runs share.
+    """
     data: bytes = request.state.data
     return await asyncio.to_thread(_parsed, data, model) if len(data) > _QUICK_BYTES else _parsed(data, model)
 
@@ -46,7 +52,10 @@ def asker(request: Request) -> tuple[Service, str]:
 
 
 def left(request: Request) -> Left:
-    """The guard has read the body, so the next message can only say that the client has gone."""
+    """Gives a function that returns once the client has gone.
+
+    The guard has read the body, so the next message can only say that the client has gone.
+    """
     return request.receive
 
 

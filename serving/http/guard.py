@@ -13,11 +13,16 @@ KEYLESS = "http"
 
 
 def scope_of(key: str) -> str:
-    """A key's runs are filed under this. It is slow to work out, so that the store does not give a weak key away."""
+    """The scope in the store under which an API key's runs are filed.
+
+    It is slow to work out, so that the store does not give a weak key away.
+    """
     return f"key-{hashlib.pbkdf2_hmac('sha256', key.encode(), b'treadle scope', 100_000, 12).hex()}"
 
 
 class Guard:
+    """Middleware that checks a request's key, its origin, and its body's size and type."""
+
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app, self._max_body = app, settings.max_body
         self._scopes = {(key := secret.get_secret_value()).encode(): scope_of(key) for secret in settings.api_key}
@@ -58,7 +63,10 @@ class Guard:
 
 
 def _is_from_a_page(headers: Headers) -> bool:
-    """Browsers name the page behind a request. A page that has bent its own name to loopback shows in `Host`."""
+    """Whether a request comes from a web page.
+
+    Browsers name the page behind a request. A page that has bent its own name to loopback shows in `Host`.
+    """
     try:
         host = URL(f"//{headers.get('host', '')}").hostname
     except ValueError:

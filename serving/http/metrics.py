@@ -10,6 +10,8 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300
 
 
 class Metrics:
+    """One server's counters, gauges and histograms."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -27,7 +29,7 @@ class Metrics:
         )
 
     def listener(self) -> events.Listener:
-        """For one run."""
+        """A listener that adds one run's events to the metrics."""
         began: dict[str, float] = {}
 
         def listen(event: events.Event) -> None:

@@ -94,7 +94,7 @@ async def complete(request: Request) -> Response:
     ending = asyncio.ensure_future(service.outcome(owner, run, left(request)))
 
     async def parts() -> AsyncIterator[str]:
-        """An answer is checked before any of it is sent, so it comes in one piece."""
+        """Streams the completion. An answer is checked before any of it is sent, so it comes in one piece."""
         try:
             yield chunk({"role": "assistant"})
             while not (await asyncio.wait([ending], timeout=KEEP_ALIVE_SECONDS))[0]:

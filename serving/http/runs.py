@@ -165,7 +165,10 @@ async def follow(
 
 
 def _sent(number: int, at: float, event: events.Event) -> str:
-    """How the server is set up is not the client's to know, and prompts are too large to stream."""
+    """An event in the form of a server-sent event, without the server's setup and the prompts.
+
+    How the server is set up is not the client's to know, and prompts are too large to stream.
+    """
     hidden = ("model",) if isinstance(event, events.ModelUsed) else _PRIVATE if not event.path else ("shown",)
     data = {
         name: value.as_json() if isinstance(value, Closed) else value

@@ -19,6 +19,8 @@ _LAST_REPLIES_SECONDS = 5
 
 
 class Server:
+    """Serves a runtime over HTTP."""
+
     def __init__(self, runtime: Runtime, settings: ServerSettings) -> None:
         """Takes the port at once, so that one in use is reported before the model loads."""
         self._runtime, self._settings = runtime, settings
@@ -34,10 +36,10 @@ class Server:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         self.url = f"http://{host}:{self._socket.getsockname()[1]}"
         self.stop = threading.Event()
-        """Set it to drain and end."""
+        """Setting this event makes the server drain and end."""
 
     def run(self, ready: Callable[[], None] = lambda: None) -> None:
-        """Blocks until it is stopped. Raises BackendError if an engine in this process dies."""
+        """Serves until `stop` is set. Raises BackendError if an engine in this process dies."""
         with self._socket:
             self._runtime.start()
             self._runtime.on_own_loop(self._serve(ready))

@@ -24,14 +24,16 @@ from treadle.serving.http.metrics import Metrics
 from treadle.serving.http.settings import ServerSettings
 
 Left: TypeAlias = Callable[[], Awaitable[Any]]
-"""Returns once the client has gone."""
+"""A function that returns once the client has gone."""
 
 
 @dataclass
 class Active:
+    """A run that is in progress on the server."""
+
     id: str
     asked: str
-    """A fingerprint of its request."""
+    """A fingerprint of the run's request."""
     background: bool
     begun: asyncio.Event = field(default_factory=asyncio.Event)
     waiters: int = 0
@@ -39,6 +41,8 @@ class Active:
 
 
 class Service:
+    """Starts, resumes and cancels runs for the routes, within the server's queue and limits."""
+
     def __init__(
         self, resources: Resources, settings: ServerSettings, tool_loop: Callable[[], asyncio.AbstractEventLoop]
     ) -> None:
@@ -92,7 +96,7 @@ class Service:
         return run
 
     def start(self, owner: str, request: RunRequest, background: bool) -> Active | None:
-        """None if that run is stored already, and not in progress."""
+        """Starts a run, or gives the one in progress under its id. None if that run is stored and not in progress."""
         request = request.model_copy(update={"limits": self.lowered(request.limits)})
         asked = jsontext.fingerprint(_in_order(request.model_dump(mode="json", exclude={"id"})))
         if request.id:
@@ -128,7 +132,10 @@ class Service:
         )
 
     async def outcome(self, owner: str, run: Active, left: Left | None) -> Result:
-        """Without `left` it waits only until the run is stored. A run that nobody waits for any more is cancelled."""
+        """Waits for a run's result, or until `left` says that the client has gone.
+
+        Without `left` it waits only until the run is stored. A run that nobody waits for any more is cancelled.
+        """
         run.waiters += 1
         other = asyncio.ensure_future(left() if left else run.begun.wait())
         try:
@@ -162,7 +169,7 @@ class Service:
                     output.note(f"the run {name} cannot go on: {error}")
 
     async def drain(self, seconds: float) -> None:
-        """Lets runs end for so long, and then interrupts them."""
+        """Takes no more runs, gives those in progress `seconds` to end, and then interrupts them."""
         self.closing = True
         if tasks := [run.task for run in self._active.values()]:
             await asyncio.wait(tasks, timeout=seconds)
@@ -172,7 +179,7 @@ class Service:
 
 
 def _in_order(value: Any) -> Any:
-    """Two clients may write the same request with its keys in different orders."""
+    """A value with its keys sorted, since two clients may write one request with its keys in different orders."""
     if isinstance(value, dict):
         return {key: _in_order(value[key]) for key in sorted(value)}
     return list(map(_in_order, value)) if isinstance(value, list) else value

@@ -24,6 +24,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 class ServerSettings(BaseSettings):
+    """Where the server listens, whom it admits, and how much it takes on."""
+
     model_config = SettingsConfigDict(env_prefix="TREADLE_", frozen=True, extra="forbid", env_ignore_empty=True)
 
     host: str = "127.0.0.1"

@@ -27,7 +27,7 @@ class _Texts:
         return self.numbers.setdefault(text, len(self.numbers))
 
     def value(self, value: Any) -> int:
-        """The history keeps every value alive, so its identity is a safe key."""
+        """The number of a value's text. The history keeps every value alive, so a value's identity is a safe key."""
         if id(value) not in self._values:
             is_step = hasattr(value, "as_json")
             text = (

@@ -15,6 +15,8 @@ from treadle.grammars.reasoning import State
 
 @dataclass(frozen=True)
 class Round:
+    """A round as a check sees it: its number, and the state before and after the model's edit."""
+
     number: int
     before: State
     after: State
@@ -22,6 +24,8 @@ class Round:
 
 @dataclass(frozen=True)
 class Verdict:
+    """A check's decision on a round: to accept it, edit it, reject it or stop the chain."""
+
     action: Literal["accept", "edit", "reject", "stop"]
     note: str = ""
     changes: Mapping[str, Any] = field(default_factory=dict)
@@ -47,14 +51,16 @@ class Verdict:
 
 
 Rule: TypeAlias = Callable[[Round], Awaitable[Verdict | bool | None] | Verdict | bool | None]
-"""None and True accept a round, and False rejects it."""
+"""A function that judges a round. None and True accept the round, and False rejects it."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """A user's rule for judging rounds, with where it came from."""
+
     rule: Rule
     origin: str
-    """Its file, or else its name."""
+    """The rule's file, or else its name."""
 
     @classmethod
     def of(cls, spec: "Rule | File") -> Self:

@@ -17,7 +17,10 @@ _FEW_SHARED = 0.1
 
 
 def _words(text: str) -> list[str]:
-    """Order, numbers and small words such as "not" all decide what a conclusion says, so they are kept."""
+    """A text's words, without filler.
+
+    Order, numbers and small words such as "not" all decide what a conclusion says, so they are kept.
+    """
     return [word for word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()) if word not in _FILLER]
 
 
@@ -52,7 +55,10 @@ def new_text(before: State, after: State) -> str:
 
 
 def drifts(before: State, after: State, topic: Set[str]) -> bool | Literal["unsure"]:
-    """`topic` is the terms of the question and inputs. Words cannot tell for a short text, or one in another script."""
+    """Whether a round's new text has left the topic, or "unsure" if its words cannot tell.
+
+    `topic` is the terms of the question and inputs. Words cannot tell for a short text, or one in another script.
+    """
     written = set(terms(new_text(before, after)))
     shared = written & (topic | set(terms(" ".join([before.stable_conclusion, *before.remaining_doubts]))))
     if len(written) < _ENOUGH_TO_ASK or len(shared) >= _FEW_SHARED * len(written):

@@ -56,7 +56,10 @@ class Chain:
         self.state = State(question=frame.stack[-1], **dict.fromkeys(self._fields))
 
     async def finish(self) -> Value:
-        """Raises Unconverged, with `state` the last good one."""
+        """Runs rounds until the state is finished, and gives the answer.
+
+        Raises Unconverged if the chain stops short, and `self.state` is then the last good state.
+        """
         frame, run = self._frame, self._run
         inputs = {name: value.corpus or Corpus(name, value.data) for name, value in frame.variables.items()}
         self._prompts = ChainPromptBuilder(await run.model.decoder(), inputs, self._fields, run.model.thinking)
@@ -72,7 +75,7 @@ class Chain:
         return await self._answer()
 
     async def _round(self) -> None:
-        """A bad round is rolled back and tried once more, with a note on what was wrong."""
+        """Runs one round. A bad round is rolled back and tried once more, with a note on what was wrong."""
         run, step = self._run, self._frame.step
         if changes := recorded.fork_changes(self._frame):
             self.state = self._edited(self.state, changes, "the fork")
@@ -164,7 +167,7 @@ class Chain:
         return events.Checked(path, verdict.action, verdict.note, verdict.changes)
 
     def _edited(self, state: State, changes: Mapping[str, Any], by: str) -> State:
-        """Whoever adds a doubt means the chain to go on."""
+        """The state with `changes` applied. Changes that leave a doubt reopen a finished chain."""
         reopened = {"is_finished": False, "finished_reason": ""} if changes.get("remaining_doubts") else {}
         try:
             return state.changed({**reopened, **changes}, self._fields) if changes else state

@@ -12,6 +12,8 @@ from treadle.grammars.errors import BackendError
 
 @dataclass
 class AbsentBackend:
+    """A back end that can build prompts and refuses to generate."""
+
     chat: Chat
     profile: Profile
 

@@ -7,18 +7,20 @@ from typing import Protocol
 from treadle.engine.llm.chat import Chat
 
 MAX_ALLOWED = 1024
-"""vLLM's GPU worker fails on a longer list of allowed tokens."""
+"""The most allowed tokens in one request. vLLM's GPU worker fails on a longer list."""
 MAX_SCORED = 128
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One request to a back end: a prompt, and the constraint on what follows it."""
+
     prompt: list[int]
     max_tokens: int
     grammar: str | None = None
-    """Lark, in llguidance's dialect."""
+    """The grammar of the output, in llguidance's dialect of Lark."""
     allowed: Sequence[int] | None = None
-    """In place of a grammar, for a request of one token."""
+    """The tokens to choose from, in place of a grammar, for a request of one token."""
     stop: Sequence[int] = ()
     """Tokens that end the request; the one that does is returned."""
     scored: bool = False
@@ -33,12 +35,17 @@ class Request:
     """Requests with different salts share no cached prefix."""
 
     def stops(self, chat: Chat) -> list[int]:
-        """With the one end token that a grammar knows. Under a grammar, a model's other end tokens must end nothing."""
+        """The tokens that end the request: `stop`, and the one end token that a grammar knows.
+
+        Under a grammar, a model's other end tokens must end nothing.
+        """
         return [*self.stop, chat.vocabulary.guidance.eos_token]
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
+    """Some of the tokens that a back end generates for a request."""
+
     tokens: Sequence[int]
     cached: int
     """The request's prompt tokens that came from the cache."""
@@ -58,19 +65,21 @@ class Profile:
     streams: bool = True
     """A request can be dropped midway at the cost of one token."""
     slots: int | None = None
-    """How many requests it can work on at once, if it doesn't batch them itself."""
+    """How many requests the engine can work on at once, if it doesn't batch them itself."""
     model: str = ""
-    """The folder that its tokenizer came from."""
+    """The folder that the model's tokenizer came from."""
 
 
 class Backend(Protocol):
+    """An engine that generates tokens under a constraint."""
+
     chat: Chat
     profile: Profile
 
     def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        """Closing the generator cancels the request. Raises BackendError."""
+        """Streams the tokens for a request. Closing the generator cancels the request. Raises BackendError."""
 
     async def check(self) -> None:
-        """Raises BackendError if it has stopped working."""
+        """Checks that the engine still works. Raises BackendError if not."""
 
     async def close(self) -> None: ...

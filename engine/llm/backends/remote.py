@@ -28,13 +28,15 @@ _PROBING = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 
 
 class _Unreachable(BackendError):
-    """The server may be back in a moment."""
+    """The server gave no answer, or is busy, and may be back in a moment."""
 
 
 _KINDS = {400: Refused, **dict.fromkeys((429, 502, 503, 504), _Unreachable)}
 
 
 class RemoteBackend:
+    """A back end that sends its requests to a vLLM server."""
+
     chat: Chat
     profile: Profile
 
@@ -49,7 +51,10 @@ class RemoteBackend:
 
     @contextmanager
     def _client(self) -> Iterator[httpx.AsyncClient]:
-        """One for each request in flight, since the time that httpx's pool takes grows with the square of its size."""
+        """Lends an HTTP client.
+
+        Each request in flight has its own, since the time that httpx's pool takes grows with the square of its size.
+        """
         if not self._idle:
             transport = httpx.AsyncHTTPTransport(verify=self._tls, socket_options=_PROBING)
             # Proxy variables are ignored: prompts go to the server that was named and nowhere else.
@@ -108,7 +113,7 @@ class RemoteBackend:
             raise _Unreachable(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
 
     async def _complete(self, body: dict[str, Any]) -> Any:
-        """A completion changes nothing, so one that the network lost is asked for again."""
+        """Asks for a completion, and again if the network loses it, which is safe since it changes nothing."""
         for pause in _PAUSES:
             with suppress(_Unreachable):
                 return await self._send("/v1/completions", body)

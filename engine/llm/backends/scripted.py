@@ -49,7 +49,7 @@ def builtin_chat() -> Chat:
 
 
 class ScriptedEngine:
-    """Give it to Runtime as `engine`.
+    """A back end that follows a script in place of a model. Give it to Runtime as `engine`.
 
     `steps` are the instructions that the model writes and `answers` what leaves answer. Each is a list, used up in
     order, or a function of the prompt's text; `answers` can also map a phrase in the leaf's last turn to its answer.

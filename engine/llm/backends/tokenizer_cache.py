@@ -21,7 +21,10 @@ _USUAL_EXAMPLES = 32
 
 
 class CachedTokenizer:
-    """It holds no user's text: templates are rendered around placeholders. Its methods block."""
+    """A model's tokenizer and chat template, answered from a cache on disk where possible.
+
+    It holds no user's text: templates are rendered around placeholders. Its methods block.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -52,7 +55,7 @@ class CachedTokenizer:
                 draft.replace(self._path)
 
     def tokens(self, probe: str) -> list[int]:
-        """As a server's own tokenizer would give them."""
+        """The tokens of `probe`, as a server's own tokenizer would give them."""
         found: list[int] = self._recall(probe, lambda tokenizer: tokenizer.encode(probe, add_special_tokens=False))
         self._save()
         return found

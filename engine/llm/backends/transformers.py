@@ -56,8 +56,10 @@ class Prefixes:
 
 
 class TransformersBackend:
+    """A back end that runs a transformers model in this process."""
+
     def __init__(self, settings: Settings) -> None:
-        """Blocks until the model is loaded."""
+        """Loads the model, and blocks until it is ready."""
         gpu = torch.cuda.is_available()
         folder = models.locate(settings.model or (GPU_MODEL if gpu else CPU_MODEL))
         tokenizer = models.load_tokenizer(folder)
@@ -104,7 +106,7 @@ class TransformersBackend:
             passes.close()
 
     def _passes(self, request: Request) -> Iterator[Chunk]:
-        """One forward pass at each turn, so that a cancelled request stops soon, even within a long prompt."""
+        """Yields after each forward pass, so that a cancelled request stops soon, even within a long prompt."""
         tokens, cache = self._prefixes.take(request.prompt, request.salt)
         cached, waiting, decoded = len(tokens), request.prompt[len(tokens) :], 0
         mask = self._masks.get_cfg_logits_processor(request.grammar) if request.grammar else None

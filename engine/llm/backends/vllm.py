@@ -20,8 +20,10 @@ _CPU_PASS_COST = 18.0
 
 
 class VllmBackend:
+    """A back end that runs vLLM's engine from this process."""
+
     def __init__(self, settings: Settings) -> None:
-        """Blocks until the model is loaded."""
+        """Loads the model, and blocks until it is ready."""
         folder = models.locate(settings.model) if settings.model else None
         vllm_process.prepare(settings.engine_args)
         from vllm.engine.arg_utils import AsyncEngineArgs

@@ -34,7 +34,7 @@ def set_defaults(variables: dict[str, str]) -> None:
 
 
 def prepare(engine_args: dict[str, Any]) -> None:
-    """Call this before vLLM is imported."""
+    """Sets up vLLM's environment and log. Call this before vLLM is imported."""
     set_defaults(OFFLINE)
     backends = {engine_args.get("distributed_executor_backend"), engine_args.get("data_parallel_backend")}
     if "ray" not in backends and engine_args.get("nnodes", 1) == 1:
@@ -97,7 +97,10 @@ class _InChild:
 
 
 def _end_with(parent: int) -> None:
-    """Runs in a child. An engine that outlived a killed parent would keep the GPU from the next one."""
+    """Makes a child process end when its parent does.
+
+    Runs in a child. An engine that outlived a killed parent would keep the GPU from the next one.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:
