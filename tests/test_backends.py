@@ -7,8 +7,8 @@ from contextlib import aclosing, suppress
 
 import pytest
 from helpers import SMALL_MODEL, call, leaf, loop, was_cut
-from lib.random_engine import RandomEngine
-from lib.vllm_server import free_port, vllm_server
+from lib.shared.random_engine import RandomEngine
+from lib.shared.vllm_server import free_port, vllm_server
 
 from treadle import Runtime, UsageError
 from treadle.engine.core.settings import Settings

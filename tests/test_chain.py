@@ -5,7 +5,7 @@ import json
 
 import pytest
 from helpers import SMALL_MODEL, leaf, loop, ret, treadle
-from lib.random_engine import RandomEngine
+from lib.shared.random_engine import RandomEngine
 
 from treadle import Runtime, UsageError, Verdict
 from treadle.engine import events

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 from helpers import call, loop, ret, var
-from lib import scores, toolkits
-from lib.generated_tasks import tool_task
-from lib.random_engine import RandomEngine
-from lib.trials import run_all
+from lib.shared.random_engine import RandomEngine
+from lib.tasks import scores, toolkits
+from lib.tasks.generated_tasks import tool_task
+from lib.tasks.trials import run_all
 
 from treadle.testing import ScriptedEngine
 

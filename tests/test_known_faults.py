@@ -5,7 +5,7 @@ import json
 import pytest
 from helpers import call, leaf, loop, read, ret, value, write
 from jsonschema import Draft202012Validator
-from lib.random_engine import RandomEngine
+from lib.shared.random_engine import RandomEngine
 
 from treadle import UsageError, tool
 from treadle.engine import events

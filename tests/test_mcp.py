@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 import psutil
 import pytest
 from helpers import ROOT, call, ret, var
-from lib.vllm_server import free_port, wait_for_port
+from lib.shared.vllm_server import free_port, wait_for_port
 
 from treadle import UsageError
 

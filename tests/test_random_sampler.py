@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 import pytest
-from lib.random_engine import RandomEngine
+from lib.shared.random_engine import RandomEngine
 
 from treadle import tool
 from treadle.engine import events

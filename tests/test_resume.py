@@ -6,7 +6,7 @@ from collections import Counter
 import nested_job
 import pytest
 from helpers import call, check, leaf, loop, read, ret, var, write
-from lib.random_engine import RandomEngine
+from lib.shared.random_engine import RandomEngine
 
 from treadle import Runtime, UsageError, tool
 from treadle.grammars.errors import BackendError

@@ -10,7 +10,7 @@ import duckdb
 import httpx
 import pytest
 from helpers import leaf, loop, ret
-from lib import common
+from lib.shared import common
 from lib.tables import accuracy, analyst, baselines, reading, report, routing
 from lib.tables.database import Database
 from lib.tables.matching import is_right

@@ -9,11 +9,11 @@ from typing import Any
 
 import httpx
 
-from lib import common
+from lib.shared import common
+from lib.shared.vllm_server import vllm_server
 from lib.tables import analyst, baselines, reading, report, trials, wikitables
 from lib.tables.progress import Progress, digest, product_digest
 from lib.tables.question import Question, draw
-from lib.vllm_server import vllm_server
 from treadle import Runtime, TreadleError
 
 FAMILIES = ("analyst", "reading", "wikitables")

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from lib import common
+from lib.shared import common
 
 
 def digest(*parts: Any) -> str:

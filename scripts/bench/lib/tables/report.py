@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from lib import common, scores
+from lib.shared import common, scores
 from lib.tables import baselines, routing
 from lib.tables.matching import is_right
 from lib.tables.question import Question

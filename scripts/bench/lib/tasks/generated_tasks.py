@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from lib.task import Task, number_is, text_is
+from lib.tasks.task import Task, number_is, text_is
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.signatures import Signature
 

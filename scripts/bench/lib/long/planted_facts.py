@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lib import common
+from lib.shared import common
 from treadle import Runtime, load
 from treadle.engine.llm.backends import models
 

@@ -18,8 +18,8 @@ from typing import Any
 
 import httpx
 
-from lib import common
-from lib.vllm_server import vllm_server
+from lib.shared import common
+from lib.shared.vllm_server import vllm_server
 from treadle import Runtime
 from treadle.serving.http.server import Server
 from treadle.serving.http.settings import ServerSettings

@@ -11,8 +11,7 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
-from lib import common, stock
-from lib.step_tasks import TASKS
+from lib.shared import common, small_tasks, stock
 from treadle.engine.core import events
 from treadle.engine.core.paths import WRITING
 from treadle.engine.core.requests import RunRequest
@@ -135,8 +134,8 @@ async def measure(options: argparse.Namespace, saved: common.Saved) -> None:
     bench = Bench(settings, engine)
     try:
         common.say("recording real runs")
-        runs = [await bench.record(task, alone=True) for task in TASKS[:ALONE]]
-        runs += await asyncio.gather(*(bench.record(task, alone=False) for task in TASKS[ALONE:]))
+        runs = [await bench.record(task, alone=True) for task in small_tasks.TASKS[:ALONE]]
+        runs += await asyncio.gather(*(bench.record(task, alone=False) for task in small_tasks.TASKS[ALONE:]))
         runs = [ending_in(HELD[n % ALONE], run) if n % ALONE < len(HELD) else run for n, run in enumerate(runs) if run]
         own = {"overhead_ms": 1000 * statistics.median(bench.overheads), "most_tokens_missed": max(bench.missed)}
         saved.put("own", {**own, "block": engine.profile.block})
@@ -201,7 +200,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.engine != "vllm":
         parser.error("this benchmark compares with vLLM in the same process")
-    sources = [*common.PRODUCT, *Path(__file__).parent.glob("st*.py")]
+    sources = [*common.PRODUCT, Path(__file__), Path(small_tasks.__file__), Path(stock.__file__)]
     saved = common.Saved("step", sources, common.settings_of(options), options.fresh)
     if not saved.entries.keys() >= {"own", *map(str, options.loads)}:
         asyncio.run(measure(options, saved))

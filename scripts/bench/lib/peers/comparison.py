@@ -17,13 +17,14 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from lib import common, tasks
-from lib.baselines import MAX_STEPS
-from lib.public_tasks import CODE_TOOL, SANDBOX
-from lib.suite import suite
-from lib.task import Task, Trial
-from lib.trials import Record, run_all
-from lib.vllm_server import vllm_server
+from lib.shared import common
+from lib.shared.vllm_server import vllm_server
+from lib.tasks import evaluation
+from lib.tasks.baselines import MAX_STEPS
+from lib.tasks.public_tasks import CODE_TOOL, SANDBOX
+from lib.tasks.suite import suite
+from lib.tasks.task import Task, Trial
+from lib.tasks.trials import Record, run_all
 from treadle.engine.core.settings import Settings
 from treadle.engine.llm.backends.start import start_backend
 
@@ -137,14 +138,14 @@ def decoded_tokens(url: str) -> int:
 
 
 def main() -> None:
-    parser, methods = common.parser(__doc__), (*tasks.METHODS, *PEERS)
+    parser, methods = common.parser(__doc__), (*evaluation.METHODS, *PEERS)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the folder of public data sets")
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--minutes", type=float, default=10, help="the most that a peer gets")
     parser.add_argument("--python", required=True, help="that of the peers' environment")
     options, here = parser.parse_args(), Path(__file__).parent
     os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "12")
-    sources = [*here.glob("peer*.py"), *tasks.sources_of("react", options.data)]
+    sources = [*here.glob("*.py"), *evaluation.sources_of("react", options.data)]
     saved = {
         method: common.Saved(
             f"peers{options.minutes:g}-{method}",

@@ -5,7 +5,7 @@ from collections import Counter
 from random import Random
 from typing import Any
 
-from lib.task import Calls, Task, number_is, text_is
+from lib.tasks.task import Calls, Task, number_is, text_is
 from treadle.engine.core.settings import Limits
 from treadle.engine.tools.code import code_tool
 from treadle.engine.tools.functions import Tool

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lib import baselines, common
-from lib.baselines import MAX_STEPS
-from lib.public_tasks import CODE_TOOL
-from lib.task import Task, Trial
+from lib.shared import common
+from lib.tasks import baselines
+from lib.tasks.baselines import MAX_STEPS
+from lib.tasks.public_tasks import CODE_TOOL
+from lib.tasks.task import Task, Trial
 from treadle.engine.core import events
 from treadle.engine.core.paths import WRITING
 from treadle.engine.core.requests import RunRequest

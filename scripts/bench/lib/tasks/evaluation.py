@@ -6,11 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from lib import common, scores, toolkits
-from lib.public_tasks import SANDBOX
-from lib.suite import SIZES, suite
-from lib.task import Task
-from lib.trials import Record, run_all
+from lib.shared import common
+from lib.tasks import scores, toolkits
+from lib.tasks.public_tasks import SANDBOX
+from lib.tasks.suite import SIZES, suite
+from lib.tasks.task import Task
+from lib.tasks.trials import Record, run_all
 from treadle import TreadleError
 from treadle.engine.core.settings import Settings
 from treadle.engine.llm.backends.start import start_backend

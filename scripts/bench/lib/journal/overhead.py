@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from lib import common
+from lib.shared import common
 from treadle import Runtime, Store, tool
 from treadle.engine.core import events
 from treadle.serving.viewer import page

@@ -14,7 +14,7 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from lib import common, scores, step_tasks, stock
+from lib.shared import common, instant_engine, scores, small_tasks, stock
 from treadle import Store, load
 from treadle.engine.batch import api
 from treadle.engine.core.requests import RunRequest
@@ -157,19 +157,20 @@ def cases(bench: Bench, options: argparse.Namespace) -> dict[str, Callable[[], A
     products = [
         f"{colour} {thing}"
         for colour in ("red", "blue", "green", "oak", "tall", "small", "round", "steel", "white")
-        for thing in step_tasks.PRODUCTS
+        for thing in small_tasks.PRODUCTS
     ]
     chains = [
-        {"inputs": {"product": p}, "gold": step_tasks.lead_time(step_tasks.supplier(p))}
+        {"inputs": {"product": p}, "gold": small_tasks.lead_time(small_tasks.supplier(p))}
         for p in products[: PLANNED + 2]
     ]
     task = "How many days does the supplier of the product need to deliver?"
-    found["exporting with tools"] = lambda: bench.exporting(task, chains, [step_tasks.supplier, step_tasks.lead_time])
+    found["exporting with tools"] = lambda: bench.exporting(task, chains, [small_tasks.supplier, small_tasks.lead_time])
     return found
 
 
 def saved_for(options: argparse.Namespace) -> common.Saved:
-    sources = [*common.PRODUCT, *(Path(__file__).with_name(f"{name}.py") for name in ("batch", "instant", "stock"))]
+    sources = [*common.PRODUCT, *Path(__file__).parent.glob("*.py")]
+    sources += [Path(instant_engine.__file__), Path(small_tasks.__file__), Path(stock.__file__)]
     return common.Saved(f"batch-{options.split}{options.rows}", sources, common.settings_of(options), options.fresh)
 
 
@@ -192,7 +193,7 @@ def without_a_model(options: argparse.Namespace, saved: common.Saved) -> None:
     for kind, count in (("leaves", 10_000), ("leaves", 100_000), ("steps", 2_000)):
         if (name := f"instant {kind}, {count} rows") not in saved.entries and "instant" in options.parts:
             common.say(name)
-            command = [sys.executable, "-m", "lib.instant", kind, str(count), options.model]
+            command = [sys.executable, "-m", "lib.batch.instant", kind, str(count), options.model]
             saved.put(name, json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
 
 

@@ -1,4 +1,4 @@
-"""The step benchmark's baseline: one JSON Schema request to vLLM for the whole output."""
+"""The baseline of the step and batch benchmarks: one JSON Schema request to vLLM for the whole output."""
 
 import itertools
 import json

@@ -16,7 +16,7 @@ from typing import Any
 import httpx
 import psutil
 
-from lib import common, instant, step_tasks
+from lib.shared import common, instant_engine, small_tasks
 from treadle import Runtime
 from treadle.engine.llm.backends.scripted import builtin_chat
 from treadle.serving.http.server import Server
@@ -30,8 +30,8 @@ Figures = dict[str, Any]
 
 def _runtime(store: Path, settings: dict[str, Any] | None) -> Runtime:
     if settings:
-        return Runtime(**settings, tools=step_tasks.TOOLS, store=store, limits={"instructions": 8})
-    return Runtime(engine=instant.InstantEngine(builtin_chat()), tools=[instant.stock], store=store)
+        return Runtime(**settings, tools=small_tasks.TOOLS, store=store, limits={"instructions": 8})
+    return Runtime(engine=instant_engine.InstantEngine(builtin_chat()), tools=[instant_engine.stock], store=store)
 
 
 def _serve(store: Path, settings: dict[str, Any] | None, pipe: Any, stop: Any) -> None:
@@ -146,7 +146,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=300, help="of the soak test")
     options = parser.parse_args()
     settings = common.settings_of(options)
-    sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), Path(__file__), Path(instant.__file__)]
+    sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), Path(__file__)]
+    sources += [Path(instant_engine.__file__), Path(small_tasks.__file__)]
     saved = common.Saved(f"serve{options.seconds:g}", sources, settings, options.fresh)
     loads = {key: clients for clients in (1, 8, 32) if (key := f"{clients} clients") not in saved.entries}
     for part in (part for part in options.parts if (loads if part == "latency" else part not in saved.entries)):

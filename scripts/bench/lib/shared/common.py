@@ -18,7 +18,7 @@ from treadle.engine.llm.backends.protocol import Backend, Chunk, Request
 from treadle.engine.llm.backends.start import gpus
 from treadle.serving.arguments import values
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[4]
 PRODUCT = [
     path for part in ("grammars", "engine") for kind in ("py", "toml") for path in ROOT.glob(f"{part}/**/*.{kind}")
 ]

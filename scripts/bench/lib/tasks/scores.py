@@ -3,25 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from random import Random
 from statistics import fmean
 from typing import Any
 
-from lib import common
-from lib.trials import Record
+from lib.shared import common
+from lib.shared.scores import paired
+from lib.tasks.trials import Record
 
 Results = dict[str, dict[str, list[Record]]]
 """Records by method, and then by phase, in the order of the tasks."""
 
-_RESAMPLES = 2000
 _COLOURS = {"treadle": "#0b5cad", "direct": "#c9c9c9", "react": "#8f8f8f", "plan": "#555555"}
-
-
-def paired(ours: Sequence[float], theirs: Sequence[float], scale: float = 1, digits: int = 0) -> str:
-    """The mean difference, with a 95% bootstrap interval over tasks."""
-    gaps, random = [scale * (a - b) for a, b in zip(ours, theirs, strict=True)], Random(0)
-    means = sorted(fmean(random.choices(gaps, k=len(gaps))) for _ in range(_RESAMPLES))
-    return f"{fmean(gaps):+.{digits}f} [{means[_RESAMPLES // 40]:+.{digits}f}, {means[-_RESAMPLES // 40]:+.{digits}f}]"
 
 
 def _mean(records: Sequence[Record], key: str) -> float | None:

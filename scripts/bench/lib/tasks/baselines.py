@@ -9,8 +9,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from lib.public_tasks import CODE_TOOL, SANDBOX
-from lib.task import Trial
+from lib.tasks.public_tasks import CODE_TOOL, SANDBOX
+from lib.tasks.task import Trial
 from treadle.engine.core.previews import describe
 from treadle.engine.core.settings import Limits
 from treadle.engine.data.passages import Corpus, as_text

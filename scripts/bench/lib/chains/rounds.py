@@ -11,15 +11,15 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from lib import common, scores
+from lib.shared import common, scores
 from treadle import Round, Verdict, load
-from treadle.engine import prompts
 from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.settings import Limits
 from treadle.engine.interpreter.chain.checks import Check
 from treadle.engine.llm.backends.start import start_backend
 from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.prompts import wording
 from treadle.engine.prompts.chain import ChainPromptBuilder
 from treadle.engine.runtime.resources import Resources
 from treadle.engine.runtime.runner import run_request
@@ -44,7 +44,7 @@ Record = dict[str, Any]
 def _worked_examples() -> tuple[tuple[str, str], ...]:
     """The chain's own examples that end in a number, as single calls."""
     pairs = []
-    for example in prompts.load("chain")["examples"]:
+    for example in wording.load("chain")["examples"]:
         edit = json.loads(example["edit"])
         working, conclusion = (
             edit.get("hypothesis") or example.get("hypothesis"),

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from lib.task import Task, number_is, text_is
+from lib.tasks.task import Task, number_is, text_is
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.descriptions import NAMED
 from treadle.grammars.signatures import Signature

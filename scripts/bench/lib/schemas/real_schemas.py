@@ -7,8 +7,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, validators
 
-from lib import common
-from lib.random_engine import RandomEngine
+from lib.shared import common
+from lib.shared.random_engine import RandomEngine
 from treadle import Result, Runtime, UsageError, load
 from treadle.engine.llm.backends import models
 from treadle.engine.llm.chat import Chat

@@ -5,45 +5,13 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
 
-from lib import common
-from treadle import Runtime, tool
+from lib.shared import common
+from lib.shared.instant_engine import STEPS, InstantEngine, stock
+from treadle import Runtime
 from treadle.engine.llm.backends import models
-from treadle.engine.llm.backends.protocol import Chunk, Request
-from treadle.engine.llm.chat import Chat
-from treadle.testing import ScriptedEngine
-
-STEPS = [
-    {"op": "call", "name": "stock", "args": {"product": "desk"}},
-    {"op": "write", "expr": "stock * 2"},
-    {"op": "return", "expr": "value + 1"},
-]
-_TAIL = 8
-
-
-@tool(repeatable=True)
-def stock(product: str) -> int:
-    """How many of a product are left."""
-    return len(product)
-
-
-class InstantEngine(ScriptedEngine):
-    """Asks the script once for each way that a prompt ends, and from then on answers from memory."""
-
-    def __init__(self, chat: Chat) -> None:
-        super().__init__(
-            lambda prompt: STEPS[prompt.rpartition("assistant\n")[2].count("\n=> ")], lambda prompt: "good", chat=chat
-        )
-        self._known: dict[tuple[int, ...], list[Chunk]] = {}
-
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        if (key := tuple(request.prompt[-request.written - _TAIL :])) not in self._known:
-            self._known[key] = [chunk async for chunk in super().generate(request)]
-        for chunk in self._known[key]:
-            yield chunk
 
 
 def job(kind: str, count: int, model: str) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 from random import Random
 
-from lib import generated_tasks, public_tasks
-from lib.public_tasks import Row
-from lib.task import Task
+from lib.tasks import generated_tasks, public_tasks
+from lib.tasks.public_tasks import Row
+from lib.tasks.task import Task
 from treadle import load
 
 SIZES = {"test": 20, "tune": 5}

@@ -1,0 +1,1 @@
+"""The throughput and memory of batch jobs."""

@@ -1,0 +1,1 @@
+"""What storing, resuming and showing a run cost."""

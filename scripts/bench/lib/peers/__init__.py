@@ -1,0 +1,1 @@
+"""How other agent libraries do on the same tasks."""

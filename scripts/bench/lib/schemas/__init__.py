@@ -1,0 +1,1 @@
+"""How many real JSON Schemas can be the type of an answer."""

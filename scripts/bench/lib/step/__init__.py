@@ -1,0 +1,1 @@
+"""How fast one step is decoded, against stock vLLM."""
