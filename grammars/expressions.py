@@ -22,6 +22,7 @@ METHODS = (
 AVAILABLE = frozenset(
     (*FUNCTIONS, "chr", "filter", "format", "isinstance", "iter", "map", "ord", "pow", "repr", "tuple")
 )
+_READ_ONLY = frozenset((*METHODS, *dir(str), *dir(frozenset), *dir(int), *dir(float)))
 _INTERACTIVE = {"copyright", "credits", "display", "exit", "get_ipython", "help", "license", "quit"}
 _RESERVED = frozenset((*keyword.kwlist, *dir(builtins), *HELPERS)) - _INTERACTIVE
 
@@ -116,3 +117,13 @@ def free_names(expr: str) -> tuple[str, ...]:
 
 def variables_in(expr: str) -> list[str]:
     return [name for name in free_names(expr) if name not in AVAILABLE]
+
+
+@lru_cache(maxsize=4096)
+def may_mutate(expr: str) -> bool:
+    """Whether it could change a list or an object in place: by a method, or as the target of a comprehension."""
+    return any(
+        (isinstance(node, ast.Attribute) and node.attr not in _READ_ONLY)
+        or (isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store))
+        for node in ast.walk(ast.parse(expr, mode="eval"))
+    )

@@ -77,10 +77,11 @@ def _check_examples(examples: list[Example], returns: ValueType) -> None:
 
 
 class Read(Closed):
-    """Looks into a variable or a granted folder: at a page of it, or the passages that best match `find`."""
+    """Runs a query over the tables, or looks at a page or the best passages of a variable or a granted folder."""
 
     op: Literal["read"]
-    source: str = Field(alias="from")
+    source: str = Field("", alias="from")
+    sql: Text | None = Field(None, max_length=100_000)
     file: Text | None = None
     find: Text | Reference | None = None
     page: int | None = Field(None, ge=1)
@@ -89,6 +90,10 @@ class Read(Closed):
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
+        if bool(self.sql) == bool(self.source):
+            raise ValueError("a read needs either `from` or `sql`")
+        if self.sql and (stray := self.model_fields_set - {"op", "sql", "into"}):
+            raise ValueError(f"a read with `sql` takes no `{min(stray)}`")
         if self.find and self.page:
             raise ValueError("give `find` or `page`, not both")
         return self

@@ -3,12 +3,32 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 MAX_NESTING = 100
+
+
+class Rows(Sequence[dict[str, Any]]):
+    """A list of objects that is held in another form. It can be a variable's whole value, and never a part of one."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> list[dict[str, Any]]:
+        """All of it as JSON data."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The memory that it takes in its own form."""
+
+
+def expanded(value: Any) -> Any:
+    """A variable's value as JSON data."""
+    return value.rows if isinstance(value, Rows) else value
 
 
 def _finite(text: str) -> float:
@@ -36,7 +56,7 @@ def parse(text: str) -> Any:
 
 
 def dump(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, default=_from_array)
 
 
 def levels(value: Any) -> Iterator[list[Any]]:
@@ -56,16 +76,18 @@ def check_nesting(value: Any) -> None:
 
 
 def fingerprint(value: Any) -> str:
-    return hashlib.blake2b(to_json(value), digest_size=16).hexdigest()
+    return hashlib.blake2b(to_json(value, fallback=_from_array), digest_size=16).hexdigest()
 
 
 def size(value: Any) -> int:
-    """A value's length in bytes as JSON."""
-    return len(to_json(value))
+    """A value's length in bytes as JSON, or for Rows their size in memory."""
+    return value.nbytes if isinstance(value, Rows) else len(to_json(value))
 
 
 def _from_array(value: Any) -> Any:
-    """A data frame as its rows, and NumPy's arrays and numbers as Python's."""
+    """Rows or a data frame as a list, and NumPy's arrays and numbers as Python's."""
+    if isinstance(value, Rows):
+        return value.rows
     if hasattr(value, "to_dict") and hasattr(value, "columns"):
         return value.to_dicts() if hasattr(value, "to_dicts") else value.to_dict("records")
     if hasattr(value, "tolist"):
@@ -97,7 +119,7 @@ def from_compact(data: bytes, nan_is_null: bool = False) -> Any:
 
 def kind_of(value: Any) -> str:
     """A value's JSON Schema type."""
-    return _KINDS[type(value)]
+    return "array" if isinstance(value, Rows) else _KINDS[type(value)]
 
 
 _KINDS = {

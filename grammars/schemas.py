@@ -12,13 +12,13 @@ from treadle.grammars.template import Hole, Template, choice, literal, seq
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf'\\["\\\/bfnrt]|\\u([0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}})'
 _PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
-_CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
+STRING_CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
 _WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
-PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{_CHARACTER}*"/', cap=96, may_repeat=False)
+PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{STRING_CHARACTER}*"/', cap=96, may_repeat=False)
 REASONING = Hole("reasoning", PROSE.lark, cap=320, may_repeat=False)
-STRING = Hole("text", f'/ "{_CHARACTER}*"/', cap=384, opens=b'"')
+STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"')
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
 
@@ -27,7 +27,7 @@ _ANY_JSON = f"""
 any_value: ANY_STRING | ANY_NUMBER | "true" | "false" | "null" | any_array | any_object
 any_array: "[" (any_value (", " any_value)*)? "]"
 any_object: "{{" (ANY_STRING ": " any_value (", " ANY_STRING ": " any_value)*)? "}}"
-ANY_STRING: /"{_CHARACTER}*"/
+ANY_STRING: /"{STRING_CHARACTER}*"/
 ANY_NUMBER: {NUMBER.lark.replace(" ", "", 1)}
 """
 _JSON_CAP = 768

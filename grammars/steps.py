@@ -1,5 +1,6 @@
 """The template of one step, built from what is true in the frame at that moment."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,13 +11,17 @@ from treadle.grammars import jsontext
 from treadle.grammars.descriptions import NAMED
 from treadle.grammars.expressions import check_name, expression_hole
 from treadle.grammars.instructions import INSTRUCTION, Instruction
-from treadle.grammars.schemas import INTEGER, PROSE, REASONING, json_hole
+from treadle.grammars.jsontext import Rows
+from treadle.grammars.schemas import INTEGER, PROSE, REASONING, STRING_CHARACTER, json_hole
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import ValueType
 
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
+_QUERY = Hole("query", f'/(?i:select|with){STRING_CHARACTER}*"/', cap=384, may_repeat=False)
+JUDGED = "needs_reading"
+"""The key with which the model says, before a query, which leaf that needs. It is not part of the instruction."""
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
 SHORT_TEXT = 200
 """A text of up to this many characters is shown whole, and is one item rather than chunks to loop over."""
@@ -36,6 +41,8 @@ class Scope:
     """What is left out: an op, `leaf`, `steps` (a recursive sub-task), or a return of a `value` or a `result`."""
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
+    tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The variables that a query can read, each with its columns of text as SQL spells them."""
     may_miss: bool = False
     may_give_up: bool = False
 
@@ -84,7 +91,9 @@ def parse_step(text: str, task: str = "?") -> Instruction:
     """
     data = jsontext.parse(text)
     call = data.get("do", data)
-    if data["op"] == "read" and not data.keys() & {"find", "page", "file"}:
+    if (leaf := data.pop(JUDGED, None)) and not re.search(r"\b(ask|label) ?\(", data["sql"], re.IGNORECASE):
+        raise ValueError(f"the query must use {leaf}")
+    if data["op"] == "read" and not data.keys() & {"find", "page", "file", "sql"}:
         data["find"] = task
     if call["op"] == "call" and "name" not in call:
         call.setdefault("task", task)
@@ -108,10 +117,21 @@ def _reads(scope: Scope) -> Iterator[Template]:
     how = [seq(', "find": "', PROSE), seq(', "page":', _PAGE), ()]
     end = _into("passages", scope)
     unseen = ((name, value) for name, value in scope.variables.items() if name not in scope.seen)
-    if names := [name for name, value in unseen if value and isinstance(value, str | list | dict)]:
+    if names := [name for name, value in unseen if value and isinstance(value, str | list | dict | Rows)]:
         yield seq('"from": ', choice(map(literal, names)), choice(how), end)
+    if scope.tables:
+        yield seq(_judgement(scope), '"sql": "', _QUERY, _into("rows", scope))
     if scope.folders:
         yield seq('"from": ', choice(map(literal, scope.folders)), choice([*how, seq(', "file": "', PROSE)]), end)
+
+
+def _judgement(scope: Scope) -> Template:
+    """The choice between plain SQL and a leaf. Made on its own, it keeps a model from sliding into a chain of LIKE."""
+    columns = dict.fromkeys(column for columns in scope.tables.values() for column in columns)
+    if not columns or "leaf" in scope.without:
+        return seq(f'"{JUDGED}": null, ')
+    about = choice(literal(f"{column}, '")[1:-1] for column in islice(columns, _MAX_FIELDS))
+    return seq(f'"{JUDGED}":', choice([" null", seq(' "', choice(["ask(", "label("]), about, PROSE)]), ", ")
 
 
 def _calls(scope: Scope) -> Iterator[Template]:
@@ -169,7 +189,7 @@ def _loops(scope: Scope) -> Iterator[Template]:
 
     groups: dict[Any, tuple[Any, list[str]]] = {}
     for name, value in reversed(list(scope.variables.items())):
-        if value and (isinstance(value, list | dict) or (isinstance(value, str) and len(value) > SHORT_TEXT)):
+        if value and (isinstance(value, list | dict | Rows) or (isinstance(value, str) and len(value) > SHORT_TEXT)):
             item = _first_item(value)
             if isinstance(item, dict):
                 item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
@@ -185,7 +205,7 @@ def _loops(scope: Scope) -> Iterator[Template]:
 def _first_item(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(zip(("key", "value"), next(iter(value.items())), strict=True))
-    return next((item for item in islice(value, 100) if item is not None), None)
+    return next((item for item in value[: 1 if isinstance(value, Rows) else 100] if item is not None), None)
 
 
 def _body(scope: Scope, item: Any) -> Template:
@@ -203,7 +223,9 @@ def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     if "result" not in scope.without:
         yield seq('"expr":', expr, "}")
     # With nothing to look into, working it out is all there is to do.
-    is_plain = all(name in scope.seen and not isinstance(value, list | dict) for name, value in scope.variables.items())
+    is_plain = all(
+        name in scope.seen and not isinstance(value, list | dict | Rows) for name, value in scope.variables.items()
+    )
     if is_plain and not scope.callables and not (scope.variables and "value" in scope.without):
         yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
     values = [] if "value" in scope.without else [scope.returns.template]

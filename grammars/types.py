@@ -90,7 +90,7 @@ class ValueType:
             if not self.may_hold(value):
                 raise ValueError(f"expected {self.form[:200]}, got {jsontext.dump(value)[:80]}")
         else:
-            self._validator.check(value)
+            self._validator.check(jsontext.expanded(value))
         self.parse(value)
         return value
 

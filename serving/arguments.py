@@ -1,12 +1,12 @@
 """Turns the text of command-line options into the values that Runtime takes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from treadle.engine.data.files import load, read_json
+from treadle.engine.data.files import TABLE_SUFFIXES, load, load_table, read_json
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 from treadle.grammars.expressions import check_name
@@ -50,9 +50,13 @@ def age(text: str | None) -> timedelta | None:
 def inputs(given: Iterable[str] | None, reading: Reading) -> dict[str, Any]:
     paths = pairs("--input", given)
     try:
-        return {check_name(name): load(path, **reading.keywords(name, paths)) for name, path in paths.items()}
+        return {check_name(name): _loader(path)(path, **reading.keywords(name, paths)) for name, path in paths.items()}
     except ValueError as error:
         raise UsageError(str(error)) from None
+
+
+def _loader(path: str) -> Callable[..., Any]:
+    return load_table if Path(path).suffix.lower() in TABLE_SUFFIXES and not Path(path).is_dir() else load
 
 
 def for_other_files(given: Iterable[str] | None, reading: Reading) -> dict[str, Any]:

@@ -120,6 +120,7 @@ class Chained:
 class Reporting:
     """The options that say what to print and to save of a run."""
 
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save the answer as a table.")] = None
     save_items: Annotated[Path | None, Option(metavar="FILE", help="Save a loop's rows and results.")] = None
     save_program: Annotated[Path | None, Option(metavar="FILE", help="Save the run's steps as a program.")] = None
     as_json: Json = False

@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 from treadle.engine.core.previews import describe
 from treadle.engine.core.results import Result
-from treadle.engine.data.writing import csv_line
+from treadle.engine.data.table import Table
+from treadle.engine.data.writing import TABLE_OUTPUTS, write_rows
 from treadle.grammars import jsontext
 from treadle.grammars.errors import TreadleError, UsageError
 from treadle.serving.terminal import printable
@@ -37,7 +38,7 @@ def note(text: str) -> None:
     print(printable(f"treadle: {text}"), file=sys.stderr, flush=True)
 
 
-def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None) -> None:
+def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None, is_saved: bool = False) -> None:
     notes = [f"treadle: {result.error}"] if result.error else []
     if result.state and result.status != "done" and not as_json:
         notes.append(f"its last good state: {jsontext.dump(result.state)}")
@@ -48,7 +49,8 @@ def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None)
     if as_json:
         print(result.model_dump_json(), file=stdout, flush=True)
     elif result.status == "done":
-        say(result.answer if isinstance(result.answer, str) else jsontext.dump(result.answer), stdout)
+        if not is_saved:
+            say(result.answer if isinstance(result.answer, str) else jsontext.dump(result.answer), stdout)
         notes += _notes(result)
     for line in notes:
         print(printable(line), file=sys.stderr)
@@ -56,10 +58,16 @@ def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None)
 
 def _ways_on(result: Result, name: str) -> Iterator[str]:
     for call in result.pending:
-        yield f"waiting at step {call.step}: {call.tool}({jsontext.dump(call.arguments)})"
+        if call.reason == "budget":
+            plan, tokens = jsontext.dump(call.arguments["plan"]), call.arguments["tokens"]
+            yield f"waiting at step {call.step}, about {tokens:,} tokens: {plan}"
+        else:
+            yield f"waiting at step {call.step}: {call.tool}({jsontext.dump(call.arguments)})"
     if result.pending:
-        known = " --result JSON says that it took effect." * any(c.reason != "approval" for c in result.pending)
-        yield f"`treadle approve {name}` makes the call, and with --refuse lets it fail.{known}"
+        known = " --result JSON says that it took effect." * any(
+            c.reason in ("interrupted", "repeat") for c in result.pending
+        )
+        yield f"`treadle approve {name}` lets it go on, and with --refuse lets it fail.{known}"
 
 
 def _notes(result: Result) -> Iterator[str]:
@@ -73,19 +81,23 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"source: {', '.join(filter(None, (source.input, source.place)))}: {' '.join(source.quote.split())[:200]}"
 
 
-def check_targets(items: Path | None, program: Path | None) -> None:
+def check_targets(items: Path | None, program: Path | None, answer: Path | None = None) -> None:
     """Refuses, before the run, what could not be saved after it."""
-    for path in filter(None, (items, program)):
-        if path.exists() or items == program:
+    for path in (targets := list(filter(None, (items, program, answer)))):
+        if path.exists() or targets.count(path) > 1:
             raise UsageError(f"{path} already exists, and is never overwritten: remove it or choose another name")
         if not os.access(path.parent, os.W_OK):
             raise UsageError(f"cannot write {path}: its folder is missing or read-only")
-    if items and items.suffix.lower() not in (".csv", ".jsonl"):
-        raise UsageError(f"--save-items takes a .csv or .jsonl file, not {items}")
+    for path in filter(None, (items, answer)):
+        if path.suffix.lower() not in TABLE_OUTPUTS:
+            raise UsageError(f"rows can be saved as {', '.join(TABLE_OUTPUTS)}, but not as {path}")
 
 
-def save(result: Result, items: Path | None, program: Path | None) -> None:
+def save(result: Result, items: Path | None, program: Path | None, answer: Path | None) -> None:
     try:
+        if answer:
+            rows = result.answer if isinstance(result.answer, list) else [result.answer]
+            write_rows(result._rows if isinstance(result._rows, Table) else Table.of_rows(rows), answer)
         if items:
             _save_items(result, items)
         if program:
@@ -122,15 +134,8 @@ def _write(path: Path, text: str, flags: int, mode: int) -> None:
 def _save_items(result: Result, path: Path) -> None:
     """Saves the first loop's rows to `path`, and those of the top frame's later loops to numbered files beside it."""
     if not result.loops:
-        raise UsageError("it had no loop")
+        raise UsageError("it had no loop, and no query with a leaf")
     outer = [loop for loop in result.loops if ":" not in loop.path]
     for number, loop in enumerate(outer, 1):
         target, rows = path.with_stem(f"{path.stem}-{number}") if number > 1 else path, loop.table()
-        table = path.suffix.lower() == ".csv"
-        with target.open("x", encoding="utf-8-sig" if table else "utf-8", newline="") as file:
-            if table:
-                columns = list(dict.fromkeys(key for row in rows for key in row))
-                lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
-                file.writelines(map(csv_line, lines))
-            else:
-                file.writelines(f"{jsontext.dump(row)}\n" for row in rows)
+        write_rows(rows, target)

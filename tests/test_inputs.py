@@ -14,9 +14,14 @@ import pytest
 
 from treadle import UsageError, load
 from treadle.engine.batch import sources
-from treadle.engine.data.files import load_arrow, notes_of
+from treadle.engine.data.files import load_table, notes_of
 from treadle.engine.data.folders import Folder
 from treadle.engine.data.tables.arrow import to_arrow, to_rows
+
+
+def load_arrow(path):
+    table = load_table(path)
+    return table.typed(), table.notes
 
 
 def saved(tmp_path, name, content):

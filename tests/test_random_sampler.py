@@ -61,6 +61,9 @@ def test_random_legal_tokens(scripted, real_chat, vocabulary, closing, wanted):
                     outcomes["capped"] += 1
                     continue
                 assert event.output.problem is None
+                if '"sql": ' in event.output.text or "a choice needs two or more labels" in str(event.discarded):
+                    outcomes["checked afterwards"] += 1  # a grammar can neither bind a query nor tell labels apart
+                    continue
                 instruction = parse_step(event.output.text)
                 Checker("the step", tools, ()).check([instruction], live[frame])
                 outcomes["valid"] += 1
@@ -76,7 +79,10 @@ def test_random_legal_tokens(scripted, real_chat, vocabulary, closing, wanted):
         seed += 1
     print(dict(outcomes), dict(ops), seed, "runs")
     if closing:
-        assert outcomes["valid"] >= 0.9 * outcomes.total()
+        assert (
+            outcomes["valid"] >= 0.9 * (outcomes["valid"] + outcomes["capped"])
+            and outcomes["checked afterwards"] < 0.1 * wanted
+        )
         assert set(ops) == {"read", "write", "call", "loop", "assert", "return"}
     else:
         assert outcomes["capped"]

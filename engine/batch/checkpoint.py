@@ -140,6 +140,12 @@ class Checkpoint:
                 )
         return True
 
+    def clear(self) -> None:
+        """Forgets the rows, so that the output is no longer this job's."""
+        with self._connection:
+            self._connection.execute("DELETE FROM rows")
+            self._connection.execute("UPDATE job SET header = x''")
+
     def mark(self, header: bytes, rewriting: bool) -> None:
         with self._connection:
             self._connection.execute("UPDATE job SET header = ?, rewriting = ?", (header, rewriting))

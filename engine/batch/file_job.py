@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.engine.batch.checkpoint import Checkpoint, Finished, Identity, open_checkpoint
+from treadle.engine.batch.columnar import file_hash, write_results
 from treadle.engine.batch.items import BatchItem
 from treadle.engine.batch.job import Batch, Result
 from treadle.engine.batch.output import Layout, OutputFile, cells_of, changed
@@ -40,6 +41,8 @@ async def write(
         if not await in_thread(checkpoint.unseal, path, layout.result):
             raise changed(path)
         job = _Job(batch, path, checkpoint, retry)
+        if layout.is_columnar:
+            return await job.write_columnar(stored, report)
         try:
             target = await in_thread(job.prepare)
             with closing(OutputFile(target)) as output:
@@ -58,8 +61,8 @@ class _Job:
     checkpoint: Checkpoint
     retry: bool
 
-    def prepare(self) -> Path:
-        """Checks the input and the output against the checkpoint, before any work. Gives the file to write to."""
+    def _check_rows(self) -> bool:
+        """Checks the input against the checkpoint, and says whether any of its finished rows is not done."""
         checkpoint, source = self.checkpoint, self.batch.source
         columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
         unseen = self.batch.config.expected
@@ -77,6 +80,11 @@ class _Job:
         if self._total < checkpoint.count:
             raise Conflict(f"{self.path} has {checkpoint.count} rows, and the input {self._total}: choose another file")
         self._layout = Layout(self.path, list(columns), source.delimiter)
+        return failed
+
+    def prepare(self) -> Path:
+        """Checks the input and the output against the checkpoint, before any work. Gives the file to write to."""
+        checkpoint, failed = self.checkpoint, self._check_rows()
         if not checkpoint.rewriting:
             with closing(OutputFile(self.path)) as output:
                 for line in checkpoint.lines():
@@ -94,11 +102,33 @@ class _Job:
         draft.touch(self.path.stat().st_mode)
         return draft
 
+    async def write_columnar(self, stored: bool, report: Callable[[Progress], None] | None) -> BatchSummary:
+        """Finishes the rows in the checkpoint, and then writes the file. Without a store, the checkpoint then goes."""
+        await in_thread(self._check_rows)
+        if (
+            self.path.exists()
+            and self.path.stat().st_size
+            and file_hash(self.path) not in self.checkpoint.header.split()
+        ):
+            raise changed(self.path)
+        self.path.touch()
+        summary = await self.fill(None, report)
+        self.checkpoint.count = summary.rows
+        finished = ((item, self._known(item) or {}) for item in self.batch.items())
+        await in_thread(write_results, self.path, self.batch.source, finished, self._publishing)
+        if not stored:
+            self.checkpoint.clear()
+        return summary
+
+    def _publishing(self, draft: Path) -> None:
+        """Notes the hashes of the present file and of the one that is about to replace it, as both are this job's."""
+        self.checkpoint.mark(b" ".join(map(file_hash, (self.path, draft))), rewriting=False)
+
     def _known(self, item: BatchItem) -> Result | None:
         old = self.checkpoint.get(item.number)
         return old.result if old else None
 
-    async def fill(self, output: OutputFile, report: Callable[[Progress], None] | None) -> BatchSummary:
+    async def fill(self, output: OutputFile | None, report: Callable[[Progress], None] | None) -> BatchSummary:
         batch, checkpoint, header = self.batch, self.checkpoint, self._layout.header
         tally, began = Tally(), time.perf_counter()
         async with aclosing(
@@ -112,7 +142,8 @@ class _Job:
                 checkpoint.put(
                     [row for row, (*_, earlier) in zip(rows, group, strict=True) if checkpoint.rewriting or not earlier]
                 )
-                output.write(header + b"".join(row.line for row in rows))
+                if output:
+                    output.write(header + b"".join(row.line for row in rows))
                 header = b""
                 for item, result, earlier in group:
                     tally.add(result, item.row.values.get(batch.config.expected or ""), earlier)

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 
 from treadle.engine.batch.items import BatchItem
 from treadle.engine.core.items import unused
+from treadle.engine.data.tables.readers import TYPED_SUFFIXES
 from treadle.engine.data.writing import cell, csv_line
 from treadle.grammars.errors import Conflict, UsageError
 
@@ -33,9 +34,11 @@ class Layout:
     """The format of an output file: its header, and how a row's result is written as a line and read back."""
 
     def __init__(self, path: Path, columns: Sequence[str], delimiter: str) -> None:
-        if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv"):
-            raise UsageError(f"the output must be a .jsonl, .csv or .tsv file, not {path}")
+        if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv", *TYPED_SUFFIXES):
+            raise UsageError(f"the output must be a .jsonl, .csv, .tsv, .parquet or .arrow file, not {path}")
         self._delimiter = {".csv": ";" if delimiter == ";" else ",", ".tsv": "\t"}.get(suffix)
+        self.is_columnar = suffix in TYPED_SUFFIXES
+        """The file has no lines, and is written whole at the end."""
         self._columns = columns
         self.header = b""
         if self._delimiter:
@@ -43,6 +46,8 @@ class Layout:
             self.header = csv_line([*columns, *added], self._delimiter).encode("utf-8-sig")
 
     def line(self, item: BatchItem, result: dict[str, Any]) -> bytes:
+        if self.is_columnar:
+            return b""
         if not self._delimiter:
             return to_json(result) + b"\n"
         cells, probability = cells_of(item), result.get("probability")

@@ -8,8 +8,9 @@ from typing import Any
 from treadle.engine.data import files
 from treadle.engine.data.lines import json_lines, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
-from treadle.engine.data.tables.arrow import numbered_rows, to_arrow
-from treadle.engine.data.tables.readers import Row, open_table
+from treadle.engine.data.table import Table
+from treadle.engine.data.tables.arrow import numbered_rows
+from treadle.engine.data.tables.readers import TYPED_SUFFIXES, Row, open_table
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -24,6 +25,8 @@ class Source:
     delimiter: str = ","
     notes: list[str] = field(default_factory=list)
     """What was left out of the file or changed in it."""
+    typed: Callable[[], Any] | None = None
+    """Gives all the rows as an Arrow table, where their columns have types of their own."""
 
 
 def from_file(path: Path, options: ReadOptions | None = None) -> Source:
@@ -39,7 +42,8 @@ def from_file(path: Path, options: ReadOptions | None = None) -> Source:
             return Source(lambda: (_row(*line) for line in json_lines(path, options.encoding)))
         if suffix in files.TABLE_SUFFIXES:
             table = open_table(path, options)
-            return Source(table.__iter__, table.names, table.delimiter, files.announce(path.name, table.notes))
+            notes, typed = files.announce(path.name, table.notes), table.arrow if suffix in TYPED_SUFFIXES else None
+            return Source(table.__iter__, table.names, table.delimiter, notes, typed)
         if suffix == ".json" and isinstance(listed := files.read_json(path, options.encoding), list):
             return from_python(listed)
     kinds = ", ".join(sorted(files.TABLE_SUFFIXES))
@@ -48,8 +52,8 @@ def from_file(path: Path, options: ReadOptions | None = None) -> Source:
 
 def from_python(values: Iterable[Any]) -> Source:
     """The rows of a data frame or an Arrow table, or the objects and texts of any other iterable."""
-    if (table := to_arrow(values)) is not None:
-        return Source(lambda: numbered_rows([table]), table.column_names)
+    if (table := Table.of_frame(values)) is not None:
+        return Source(lambda: numbered_rows([table.arrow]), table.names, notes=table.notes, typed=lambda: table.arrow)
     if isinstance(values, Mapping):
         raise UsageError("a batch takes rows, not one dict; put it in a list, or make a data frame of its columns")
     return Source(lambda: (_row(*item) for item in enumerate(values, 1)), notes=files.notes_of(values))

@@ -12,6 +12,7 @@ from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result, Source
 from treadle.engine.core.setup import Setup
 from treadle.grammars.instructions import Instruction
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.template import Template
 
 
@@ -164,6 +165,16 @@ class ToolFinished(Event):
     value: Any
     error: str | None
     fault: Fault | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Queried(Event):
+    """One pass over an SQL query. It gave the result, or else the values that a leaf must answer first."""
+
+    rows: Rows | None
+    leaf: Sequence[str] = ()
+    """`ask` and its question, or `label` and its labels."""
+    values: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

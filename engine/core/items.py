@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+from treadle.grammars.jsontext import Rows
 
-def loop_rows(source: list[Any] | dict[str, Any]) -> list[Any]:
+
+def loop_rows(source: list[Any] | Rows | dict[str, Any]) -> list[Any]:
     """A list's items, or an object's entries as {"key", "value"}."""
-    return source if isinstance(source, list) else [{"key": key, "value": value} for key, value in source.items()]
+    return [{"key": key, "value": value} for key, value in source.items()] if isinstance(source, dict) else list(source)
 
 
 def loop_item(row: Any, field: str | None) -> Any:

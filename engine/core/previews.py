@@ -4,6 +4,7 @@ from itertools import islice
 from typing import Any
 
 from treadle.grammars import jsontext
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.steps import SHORT_TEXT
 
 SHORT = SHORT_TEXT
@@ -17,13 +18,16 @@ def _whole(value: Any, room: int) -> bool:
         room -= len(node) + 3 if isinstance(node, str) else 4
         if isinstance(node, dict):
             pending += [part for entry in islice(node.items(), max(room, 1)) for part in entry]
+        elif isinstance(node, Rows):
+            room = -1 if len(node) > room // 8 or node.nbytes > 100 * room + 10_000 else room
+            pending += node.rows if room >= 0 else ()
         elif isinstance(node, list):
             pending += node[: max(room, 1)]
     return room >= 0
 
 
-def is_shown_whole(value: Any) -> bool:
-    return _whole(value, SHORT)
+def is_shown_whole(value: Any, room: int = SHORT) -> bool:
+    return _whole(value, room)
 
 
 def _sketch(value: Any, room: int, depth: int = 0) -> str:
@@ -49,6 +53,8 @@ def describe(value: Any, room: int = SHORT) -> str:
 
 
 def outline(value: Any, room: int = SHORT) -> str:
+    if isinstance(value, Rows):
+        return f"table of {len(value)} rows: {_sketch(value[:4], room // 2)[: 6 * room]}"
     sketch = _sketch(value, room if isinstance(value, dict) else room // 2)[: 6 * room]
     if isinstance(value, str):
         return f"text of {len(value)} characters: {sketch}"

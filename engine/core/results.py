@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from treadle.engine.core.items import unused
 from treadle.grammars.errors import Diagnosis, TreadleError, UsageError
 from treadle.grammars.instructions import Program
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.types import ValueType
 
 Status = Literal["queued", "running", "done", "failed", "limit", "paused", "cancelled", "unconverged"]
@@ -55,8 +56,8 @@ class LoopReport(Record):
         return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
 
 
-PendingReason = Literal["approval", "interrupted", "repeat"]
-"""Why a call waits: it needs approval, it may already have taken effect, or a mended batch row may be repeating it."""
+PendingReason = Literal["approval", "interrupted", "repeat", "budget"]
+"""Why work waits: it needs approval, may already have taken effect, may repeat a mended row's, or is over budget."""
 
 
 class Pending(Record):
@@ -129,12 +130,17 @@ class Result(Record):
 
     _returns: ValueType | None = PrivateAttr(None)
     _problem: TreadleError | None = PrivateAttr(None)
+    _rows: Rows | None = PrivateAttr(None)
     _export: Callable[[str | None], Program] | None = PrivateAttr(None)
 
     @property
     def parsed(self) -> Any:
         """The answer as an instance of the Python type that was given as `returns`."""
-        return self._returns.parse(self.answer) if self._returns and self.answer is not None else self.answer
+        return (
+            self._returns.parse(self.answer if self._rows is None else self._rows)
+            if self._returns and self.answer is not None
+            else self.answer
+        )
 
     def export(self, name: str | None = None) -> dict[str, Any]:
         """The run's successful steps as a program, which is a routine if it has a `name`. Raises UsageError."""

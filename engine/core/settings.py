@@ -26,11 +26,17 @@ class Limits(Closed):
     rounds: int = Field(5, ge=1)
     tool_calls: int = Field(10_000, ge=0)
     tokens: int = Field(20_000_000, ge=0)
+    planned_tokens: int = Field(50_000, ge=0)
     seconds: float = Field(7200, gt=0, allow_inf_nan=False)
     retries: int = Field(200, ge=0)
     value_bytes: int = Field(100_000_000, ge=1)
     tool_seconds: float = Field(60, gt=0, allow_inf_nan=False)
     expr_seconds: float = Field(10, gt=0, le=3600)
+
+    @property
+    def memory_bytes(self) -> int:
+        """The memory that one expression or query may take."""
+        return max(10 * self.value_bytes, 2**26)
 
     def changed(self, changes: "Limits | Mapping[str, Any] | None") -> Self:
         if not changes:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from treadle.engine.data import documents
 from treadle.engine.data.lines import json_lines, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
+from treadle.engine.data.table import Table
 from treadle.engine.data.tables import readers
-from treadle.engine.data.tables.arrow import to_rows, with_dates
+from treadle.engine.data.tables.arrow import to_rows
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
@@ -40,7 +41,7 @@ class _NotedText(str):
 
 def notes_of(value: object) -> list[str]:
     """What was left out or changed when `load` read this value, as sentences that start with the file's name."""
-    return list(value.notes) if isinstance(value, _NotedList | _NotedText) else []
+    return list(value.notes) if isinstance(value, _NotedList | _NotedText | Table) else []
 
 
 def announce(name: str, notes: Iterable[str]) -> list[str]:
@@ -178,10 +179,10 @@ def _load(path: Path, options: ReadOptions) -> tuple[Any, list[str]]:
     return text, announce(path.name, notes)
 
 
-def load_arrow(path: str | os.PathLike[str], **options: Any) -> tuple["pa.Table", list[str]]:
-    """A table file as an Arrow table with dates typed as such, and the notes that `load` gives. Raises UsageError."""
+def load_table(path: str | os.PathLike[str], **options: Any) -> Table:
+    """A table file in columns, which is far quicker and smaller than the rows that `load` gives. Raises UsageError."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in TABLE_SUFFIXES:
         raise UsageError(f"cannot read {path} as a table: use one of {', '.join(sorted(TABLE_SUFFIXES))}")
     table, notes = _read_table(path, ReadOptions.of(options))
-    return table if path.suffix.lower() in readers.TYPED_SUFFIXES else with_dates(table), announce(path.name, notes)
+    return Table(table, announce(path.name, notes))

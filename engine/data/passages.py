@@ -54,6 +54,7 @@ def as_text(value: Any) -> str:
     """A value as a leaf reads it."""
     if isinstance(value, str):
         return value
+    value = jsontext.expanded(value)
     if titled := document(value):
         return f"[{titled[0]}]\n{titled[1]}"
     if value and isinstance(value, list) and all(isinstance(item, str | dict) for item in value):
@@ -122,7 +123,7 @@ class Corpus:
 
     @cached_property
     def passages(self) -> list[Passage]:
-        value = self.value
+        value = jsontext.expanded(self.value)
         if isinstance(value, list | dict) and not self.start.title:
             entries = enumerate(value) if isinstance(value, list) else value.items()
             return [passage for key, item in entries for passage in self.part(key, item).passages]

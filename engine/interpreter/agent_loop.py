@@ -53,7 +53,7 @@ def _view(frame: Frame, task: str) -> FrameView:
     signatures = {name: target.signature for name, target in run.callables.items()}
     folders = {name: folder.names for name, folder in run.folders.items()}
     in_item, error = frame.allowance is not None, frame.attempt.error
-    return FrameView(task, frame.returns, frame.data, signatures, folders, run.labels, in_item, error)
+    return FrameView(task, frame.returns, frame.data, signatures, folders, run.labels, in_item, error, run.tables.of)
 
 
 def _limit(frame: Frame) -> str:

@@ -45,9 +45,12 @@ class Budget:
         self._sites.add(site)
         self.meter.instructions += 1
 
-    def take_items(self, count: int) -> None:
+    def check_items(self, count: int) -> None:
         if self.items + count > self.limits.items:
             self.refuse("items", f"{count} more items")
+
+    def take_items(self, count: int) -> None:
+        self.check_items(count)
         self.items += count
 
     def calls_left(self, tool: str) -> int:

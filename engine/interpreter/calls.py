@@ -13,8 +13,9 @@ from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.call_cache import ToolCallCache
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
+from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars.errors import StepError, Unconverged
-from treadle.grammars.instructions import Call, Instruction, Loop
+from treadle.grammars.instructions import Call, Instruction, Loop, Read
 from treadle.grammars.types import ValueType
 
 
@@ -104,6 +105,8 @@ def uses_model(run: RunContext, instructions: Iterable[Instruction], seen: froze
         if isinstance(instruction, Loop | Call) and instruction.do:
             if uses_model(run, instruction.do, seen):
                 return True
+        elif isinstance(instruction, Read) and instruction.sql and parse_query(instruction.sql).has_leaves:
+            return True
         elif isinstance(instruction, Call):
             if (name := instruction.name) is None:
                 return True

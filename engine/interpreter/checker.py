@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
+from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars.errors import UsageError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Reference, Return, Write
@@ -45,6 +46,9 @@ class Checker:
             used = [*step.with_, *step.references.values()]
             if step.name:
                 self._arguments(step, step.name)
+        elif isinstance(step, Read) and step.sql:
+            query, spelled = parse_query(step.sql), {name.lower(): name for name in known}
+            used = [*(spelled.get(name.lower(), name) for name in query.tables), *query.parameters]
         elif isinstance(step, Read):
             folder = step.source in self.folders and step.source not in known
             used = [step.source] * (not folder) + ([step.find.var] if isinstance(step.find, Reference) else [])

@@ -8,6 +8,7 @@ from treadle.engine.core import events
 from treadle.engine.core.results import Pending
 from treadle.engine.core.settings import Limits
 from treadle.engine.data.folders import Folder
+from treadle.engine.data.table import TableCache
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.model import ModelClient
 from treadle.engine.interpreter.retries import Retries
@@ -16,6 +17,7 @@ from treadle.engine.journal.log import RunLog
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
 from treadle.engine.tools.sandbox import Sandbox
+from treadle.engine.tools.sql.pool import SqlPool
 from treadle.engine.tools.turns import Turn
 from treadle.grammars.instructions import LabelSet
 
@@ -31,6 +33,7 @@ class RunContext:
     folders: Mapping[str, Folder]
     labels: Mapping[str, LabelSet]
     sandbox: Sandbox
+    sql: SqlPool
     model: ModelClient
     log: RunLog
     budget: Budget
@@ -42,6 +45,9 @@ class RunContext:
     earlier: EarlierEffects
     cites: bool
     """Sources are looked for even where the answer is a choice."""
+    can_pause: bool
+    """The run is stored, so it can wait for a person."""
+    tables: TableCache = field(default_factory=TableCache)
     pending: list[Pending] = field(default_factory=list)
     """The calls that wait for a person."""
 

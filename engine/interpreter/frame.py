@@ -8,12 +8,16 @@ from typing import Any
 
 from treadle.engine.core import events
 from treadle.engine.core.results import LoopReport
+from treadle.engine.data.table import Table
+from treadle.engine.interpreter import shaping
 from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value
 from treadle.engine.tools.call_cache import ToolCallCache
+from treadle.engine.tools.sandbox import too_large
 from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Instruction
 from treadle.grammars.types import ValueType
 
 
@@ -45,6 +49,10 @@ class Frame:
     waiting: int = 0
     """How many frames above this one there are in which the model still has to write a return."""
     by_model: bool = False
+    is_under_model: bool = False
+    """An instruction that the model wrote has led to this frame."""
+    instruction: Instruction | None = None
+    """The one that is being executed."""
     is_body: bool = False
     """Whether the frame is a loop's body, run for one item."""
     is_at_result: bool = False
@@ -54,6 +62,11 @@ class Frame:
     @property
     def depth(self) -> int:
         return len(self.stack) - 1
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether it is the model, and not a program, that has asked for this frame's work."""
+        return self.by_model or self.is_under_model
 
     @property
     def step(self) -> str:
@@ -111,17 +124,32 @@ class Frame:
             call_cache=calls,
             allowance=self.allowance,
             siblings=self.siblings,
+            is_under_model=self.is_planned,
             waiting=self.waiting + self.by_model,
         )
 
     def result(self, value: Value) -> Value:
         """`value` as this frame's result, checked against the type that its caller asked for."""
-        not_found = value.data is None and value.not_found
-        data = value.data
-        if self.returns.kinds == {"string"} and not self.returns.labels and type(data) in (int, float):
-            data = str(data)
+        data, returns = value.data, self.returns
+        not_found = data is None and value.not_found
         try:
-            data = None if not_found else self.returns.check(data)
+            if isinstance(data, Table):
+                data, not_found = self._from_table(data)
+            else:
+                is_number_for_text = returns.kinds == {"string"} and not returns.labels and type(data) in (int, float)
+                data = None if not_found else returns.check(str(data) if is_number_for_text else data)
         except ValueError as error:
             raise StepError(f"the value returned has the wrong type: {error}") from None
         return replace(value, data=data, not_found=not_found, loops=tuple(self.loops))
+
+    def _from_table(self, table: Table) -> tuple[Any, bool]:
+        """The table in the form that the caller asked for, and whether it says that nothing was found."""
+        if not self.path and table.nbytes > self.run.limits.value_bytes:
+            raise too_large(self.run.limits, "the table is too large for an answer")
+        # With no type asked for, a program gives rows whatever their number, and the model's one cell is its answer.
+        is_cell = self.by_model and not self.returns.core and table.is_result and len(table) == len(table.names) == 1
+        if shaping.is_blank(table) and (is_cell or not self.returns.kinds & {"array", "object"}):
+            return None, True
+        if shaping.takes_rows(self.returns) and not is_cell:
+            return table, False
+        return shaping.shaped(table, self.returns), False

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from treadle.engine.core import events
 from treadle.engine.data.passages import Corpus, as_text, cite
-from treadle.engine.interpreter import reading
+from treadle.engine.interpreter import pricing, reading
 from treadle.engine.interpreter.chunks import chunk_tokens, concurrently, text_chunks
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.question import ask, room_for
@@ -14,6 +14,7 @@ from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.prompts import leaf_texts
 from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.engine.prompts.room import full_context
+from treadle.engine.tools.sandbox import check_fits
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Call
@@ -25,16 +26,18 @@ _MAX_ROUNDS = 8
 
 async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Value | None) -> Value:
     materials = [*given.values(), *([item] if item else [])]
-    question = _question(frame, call, nullable=bool(materials) and not call.type.labels)
+    for value in materials:
+        check_fits(value.data, frame.run.limits)
+    question = question_of(frame, call, nullable=bool(materials) and not call.type.labels)
     if materials and all(value.data is None or value.passages == () for value in materials):
         return Value(None, not_found=True)
-    value = await _answer(frame, frame.step, question, given, item)
+    value = await answer_about(frame, frame.step, question, given, item)
     if value.not_found and any(known.searched for known in given.values()):
         # The best matches of a search do not show that the rest is silent.
         given = {name: await _widened(frame, name, known, question.task) for name, known in given.items()}
         materials = [*given.values(), *([item] if item else [])]
         if any(known.passages for known in given.values()):
-            value = await _answer(frame, f"{frame.step}s", question, given, item)
+            value = await answer_about(frame, f"{frame.step}s", question, given, item)
     if value.not_found or (call.type.labels and (item or not frame.run.cites)):
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
@@ -47,7 +50,8 @@ def _quotes(materials: list[Value], task: str, value: Value) -> Value:
     return Value(None, sources=tuple(source for part in parts[:10] for source in cite(passages, task, part)))
 
 
-def _question(frame: Frame, call: Call, nullable: bool) -> Question:
+def question_of(frame: Frame, call: Call, nullable: bool) -> Question:
+    """A sub-task's question, with the descriptions and examples of a declared label set that has its labels."""
     descriptions, examples = call.descriptions, call.examples
     for declared in frame.run.labels.values():
         if call.type.labels and call.type.kinds == {"string"} and set(declared.labels) == set(call.type.labels):
@@ -63,7 +67,10 @@ async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
     return reading.as_value(await reading.scan(frame, f"{frame.step}s.{name}", value.searched, task))
 
 
-async def _answer(frame: Frame, path: str, question: Question, given: Mapping[str, Value], item: Value | None) -> Value:
+async def answer_about(
+    frame: Frame, path: str, question: Question, given: Mapping[str, Value], item: Value | None
+) -> Value:
+    """The answer about the materials, which are split if they are too long for one prompt."""
     named = leaf_texts.materials_text({name: as_text(value.data) for name, value in given.items()}, item is not None)
     material, shared = (as_text(item.data), named) if item else (named, "")
     for _ in range(_MAX_ROUNDS):
@@ -90,6 +97,7 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
     if (room := min(await room_for(run, each, shared), await room_for(run, question, shared))) < _LEAST_CHUNK:
         raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)
     chunks = await text_chunks(run, Corpus("", text), min(room, chunk_tokens(context)))
+    await pricing.check(frame, path, [chunk.value for chunk in chunks], pricing.PER_LEAF, each.task)
     run.start_loop(path, len(chunks), [len(chunk.value) for chunk in chunks])
 
     async def one(index: int) -> Value:

@@ -9,7 +9,7 @@ from treadle.engine.core import events
 from treadle.engine.core.items import loop_item, loop_rows
 from treadle.engine.core.results import LoopReport, Skipped
 from treadle.engine.data.passages import Corpus
-from treadle.engine.interpreter import calls, programs, recorded
+from treadle.engine.interpreter import calls, pricing, programs, recorded
 from treadle.engine.interpreter.chunks import concurrently, text_chunks
 from treadle.engine.interpreter.frame import Allowance, Frame
 from treadle.engine.interpreter.retries import Attempt
@@ -20,6 +20,7 @@ from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Call, Loop
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.types import ValueType
 
 _ANY = ValueType.of(None)
@@ -33,9 +34,12 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         if run.budget.calls_left(name) < len(items) and not recorded.has(run, events.LoopStarted, path):
             run.budget.refuse("tool_calls", f"{len(items)} calls of {name}")
     is_text = isinstance(frame.get(instruction.over).data, str)
+    if retry := calls.uses_model(run, instruction.do):
+        is_leaf = isinstance(first, Call) and first.task and not (first.steps or first.do or first.reason)
+        each, task = (pricing.PER_LEAF, getattr(first, "task", "")) if is_leaf else (pricing.PER_FRAME, "")
+        await pricing.check(frame, path, [item.data for item in items], each, task)
     run.start_loop(path, len(items), list(map(len, rows)) if is_text else ())
-    retry = calls.uses_model(run, instruction.do)
-    siblings = Siblings(frame.siblings, retry, recovers=bool(frame.by_model or frame.waiting))
+    siblings = Siblings(frame.siblings, retry, bool(frame.by_model or frame.waiting), frame.variables)
     skipped: dict[int, Skipped] = {}
 
     def restored(index: int) -> Value | None:
@@ -62,6 +66,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
             value, skipped[index] = Value(None), Skipped(loop=path, item=index, reason=str(reason))
         except StepError as error:
             raise error.within(f"item {index} of {instruction.over}") from None
+        value = replace(value, data=value.data.rows) if isinstance(value.data, Rows) else value
         outcome = (value.data, value.probability, skipped[index].reason if index in skipped else None, value.not_found)
         run.log.emit(events.ItemFinished(where, *outcome, value.sources, call_cache.paths(), bool(value.loops)))
         await asyncio.sleep(0)  # a body that never waits must not hold up other runs, or its own time limit
@@ -95,11 +100,11 @@ async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value
         return [chunk.value for chunk in chunks], [
             Value(chunk.value, chunk if source.corpus else None) for chunk in chunks
         ]
-    if not isinstance(source.data, list | dict):
+    if not isinstance(source.data, list | dict | Rows):
         raise StepError(f"{name} is {jsontext.kind_of(source.data)}, so a loop cannot go over it like this")
-    entries = list(enumerate(source.data) if isinstance(source.data, list) else source.data.items())
-    if len(entries) > frame.run.limits.items:
-        frame.run.budget.refuse("items", f"{name} has {len(entries)} items")
+    if len(source.data) > frame.run.limits.items:
+        frame.run.budget.refuse("items", f"{name} has {len(source.data)} items")
+    entries = source.data.items() if isinstance(source.data, dict) else enumerate(source.data)
     rows = loop_rows(source.data)
     items = []
     for index, ((key, entry), row) in enumerate(zip(entries, rows, strict=True)):

@@ -5,7 +5,7 @@ from functools import partial
 
 from treadle.engine.core import events
 from treadle.engine.core.previews import describe
-from treadle.engine.interpreter import calls, loops, reading, recorded
+from treadle.engine.interpreter import calls, loops, queries, reading, recorded
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.sandbox import too_large
@@ -13,6 +13,7 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Return, Write
+from treadle.grammars.jsontext import Rows
 
 
 class AssertionFailed(StepError):
@@ -27,10 +28,12 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
     """Counts, executes and records one instruction. On failure it raises StepError, having changed no variable."""
     run, path = frame.run, frame.step
     frame.start_step(partial(events.StepStarted, path, instruction, frame.stack))
+    frame.instruction = instruction
     made = len(frame.call_cache.entries)
     try:
         value = await recorded.outcome(frame, lambda: _execute(frame, instruction))
-        if not isinstance(instruction, Return) and jsontext.size(value.data) > run.limits.value_bytes:
+        most = run.limits.memory_bytes if isinstance(value.data, Rows) else run.limits.value_bytes
+        if not isinstance(instruction, Return) and jsontext.size(value.data) > most:
             raise too_large(run.limits)
     except StepError as error:
         run.log.emit(
@@ -57,6 +60,8 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
 
 async def _execute(frame: Frame, instruction: Instruction) -> Value:
     match instruction:
+        case Read(sql=str(sql)):
+            return await queries.query(frame, sql)
         case Read():
             return await reading.read(frame, instruction)
         case Write():
@@ -87,6 +92,8 @@ async def _evaluate(frame: Frame, expr: str) -> Value:
     if expr in used:
         return replace(used[expr], loops=())
     variables = {name: value.data for name, value in used.items()}
-    data = await frame.run.sandbox.evaluate(expr, variables, frame.run.limits)
+    data = await frame.run.sandbox.evaluate(
+        expr, variables, frame.run.limits, frame.siblings.shared(used) if frame.siblings else ()
+    )
     not_found = data is None and any(value.not_found for value in used.values())
     return Value(data, sources=sources_of(used.values()), not_found=not_found)

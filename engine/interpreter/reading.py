@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from treadle.engine.core import events
 from treadle.engine.data.passages import Corpus, Passage, as_text, support
+from treadle.engine.interpreter import pricing
 from treadle.engine.interpreter.chunks import chunk_tokens, concurrently
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.question import ask, room_for
@@ -13,6 +14,7 @@ from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts import leaf_texts
 from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.engine.prompts.room import full_context
+from treadle.engine.tools.sandbox import check_fits
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Read, Reference
 from treadle.grammars.types import ValueType
@@ -42,7 +44,7 @@ async def _corpus(frame: Frame, instruction: Read) -> Corpus:
     name = instruction.source
     if name not in frame.variables and (folder := frame.run.folders.get(name)):
         return await asyncio.to_thread(folder.corpus, instruction.file)
-    value = frame.get(name)
+    check_fits((value := frame.get(name)).data, frame.run.limits)
     return value.corpus or Corpus(name, value.data)
 
 
@@ -73,6 +75,7 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
         return groups
 
     groups = await asyncio.to_thread(grouped)
+    await pricing.check(frame, path, list(map(_shown, groups)), pricing.PER_LEAF, question.task)
     run.start_loop(path, len(groups), [sum(len(piece.text) for piece in group) for group in groups])
 
     async def one(index: int) -> list[Passage]:

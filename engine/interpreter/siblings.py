@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from treadle.engine.interpreter.values import Value
 from treadle.grammars.errors import StepError, TreadleError
 
 
@@ -13,7 +15,7 @@ class Abandoned(TreadleError):
 
 @dataclass(slots=True)
 class Siblings:
-    """The state that the items of one loop share: whether one of them has failed."""
+    """The state that the items of one loop share: its variables, and whether one of them has failed."""
 
     outer: Siblings | None
     """The siblings of the loop around this one."""
@@ -21,7 +23,15 @@ class Siblings:
     """An item that fails gets another attempt, if its error is retryable."""
     recovers: bool
     """If this loop fails, an agent loop sees the error before the enclosing loop does."""
+    variables: Mapping[str, Value]
     failed: bool = False
+
+    def shared(self, used: Mapping[str, Value]) -> list[str]:
+        """Those of the `used` variables that are the same for all items, of the outermost loop that has any."""
+        if self.outer and (found := self.outer.shared(used)):
+            return found
+        common = {id(value.data) for value in self.variables.values()}
+        return [name for name, value in used.items() if id(value.data) in common]
 
     def fail(self, error: TreadleError) -> None:
         self.failed = True

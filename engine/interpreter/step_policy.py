@@ -1,14 +1,16 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
 from treadle.engine.core.previews import is_shown_whole
+from treadle.engine.data.table import Table
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
+from treadle.engine.prompts.tables import is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
-from treadle.grammars.instructions import Call, Instruction, Loop, Return
+from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return
 from treadle.grammars.steps import Scope, parse_step
 
 _MAX_IDLE = 3
@@ -26,6 +28,10 @@ def _key(instruction: Instruction) -> str:
 def _callee(instruction: Instruction) -> str | None:
     call = instruction.do[0] if isinstance(instruction, Loop) else instruction
     return call.name if isinstance(call, Call) else None
+
+
+def _text_columns(table: Table) -> list[str]:
+    return list(map(sql_name, text_columns(table)))
 
 
 class StepPolicy:
@@ -80,6 +86,7 @@ class StepPolicy:
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             seen={name for name, value in variables.items() if is_shown_whole(value)},
+            tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
             may_miss=frame.found_nothing,
             may_give_up=ending or bool(self.error) or bool(self._repeated),
         )
@@ -98,6 +105,8 @@ class StepPolicy:
             leaf = isinstance(instruction, Call)
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
             self._repeated.discard("return")
+            if isinstance(instruction, Read) and instruction.sql:  # another query is the way on
+                self._repeated.discard("read")
             raise ValueError("that instruction was already tried; do something else")
         if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
             if self.error and (not self.error.retryable or frame.variables):

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from treadle.engine.core import events
 from treadle.engine.core.results import Pending, PendingReason
+from treadle.engine.data.table import Table
 from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.frame import Frame
@@ -96,7 +97,7 @@ def _admit(run: RunContext, path: str, tool: Tool, given: Mapping[str, Any]) -> 
 
 
 def _pause(run: RunContext, path: str, name: str, given: Mapping[str, Any], why: PendingReason) -> NoReturn:
-    run.pending.append(Pending(step=path, tool=name, arguments=dict(given), reason=why))
+    run.pending.append(Pending(step=path, tool=name, arguments=jsontext.plain(given), reason=why))
     raise Paused(f"the call of {name} at step {path} {_WAITS_BECAUSE[why]}")
 
 
@@ -130,6 +131,8 @@ async def _invoke(
     if error:
         return failed("raised", f"failed: {type(error).__name__}: {one_line(error)}")
     try:
+        if (table := Table.of_frame(watched.result())) is not None:
+            return events.ToolFinished(path, name, table, None)
         value = jsontext.from_compact(data := jsontext.compact(watched.result()), nan_is_null=True)
     except ValueError as problem:
         return failed("result", f"returned what is not JSON: {one_line(problem)}")

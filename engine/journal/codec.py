@@ -1,6 +1,7 @@
 """Events as JSON, with each large value set apart under its hash so that it is stored once.
 
-A packed value is a scalar, a list of packed values, {"m": an object of them}, {"v": any JSON} or {"h": a hash}.
+A packed value is a scalar, a list of packed values, {"m": an object of them}, {"v": any JSON} or {"h": a hash}. A table
+is {"t": the hashes of its parts, "result": whether a query gave it}.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ from treadle.engine.core.outputs import Cost, Output
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import LoopReport, Result, Source
 from treadle.engine.core.setup import Setup
+from treadle.engine.data.table import Table, part_hash
 from treadle.grammars.instructions import INSTRUCTION, Closed
 
 _LARGE, _LARGE_IF_REPEATED = 512, 96
@@ -76,11 +78,17 @@ class Packer:
         if known := self._known.pop(id(value), None):
             self._known[id(value)] = known
             return known[1]
+        if isinstance(value, Table):
+            self.blobs.update(value.parts)
+            return self._remember(value, {"t": [name for name, _ in value.parts], "result": value.is_result})
         plain = value.as_json() if isinstance(value, Closed) else value
         if len(data := to_json(plain)) < large:
             return {"v": plain}
         self.blobs[name := digest(data)] = data
-        self._known[id(value)] = (value, packed := {"h": name})
+        return self._remember(value, {"h": name})
+
+    def _remember(self, value: Any, packed: Any) -> Any:
+        self._known[id(value)] = (value, packed)
         if len(self._known) > _REMEMBERED:
             del self._known[next(iter(self._known))]
         return packed
@@ -125,6 +133,13 @@ class Unpacker:
             return packed["v"]
         if "m" in packed:
             return {key: self._value(member) for key, member in packed["m"].items()}
+        if "t" in packed:
+            if (key := f"{packed}") not in self._values:
+                parts = list(map(self._blob, packed["t"]))
+                if list(map(part_hash, parts)) != packed["t"]:
+                    raise ValueError("a stored table does not match its hash")
+                self._values[key] = Table.of_parts(parts, packed["result"])
+            return self._values[key]
         if (name := packed["h"]) not in self._values:
             if digest(data := self._blob(name)) != name:
                 raise ValueError("a stored value does not match its hash")

@@ -16,10 +16,13 @@ def effects_in(record: Iterable[events.Event]) -> list[Effect]:
     for event in record:
         if isinstance(event, events.ToolStarted) and not event.repeatable:
             unfinished[event.path] = len(found)
-            found.append(Effect(step=event.path, tool=event.name, arguments=dict(event.arguments), outcome="unknown"))
+            arguments = {name: jsontext.expanded(value) for name, value in event.arguments.items()}
+            found.append(Effect(step=event.path, tool=event.name, arguments=arguments, outcome="unknown"))
         elif isinstance(event, events.ToolFinished) and (index := unfinished.pop(event.path, None)) is not None:
             outcome = "done" if event.error is None else "failed" if event.fault == "raised" else "unknown"
-            found[index] = found[index].model_copy(update={"outcome": outcome, "result": event.value})
+            found[index] = found[index].model_copy(
+                update={"outcome": outcome, "result": jsontext.expanded(event.value)}
+            )
     return found
 
 

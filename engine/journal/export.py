@@ -2,14 +2,16 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle.engine.core import events
+from treadle.engine.tools.sql.parsing import constants_in
 from treadle.grammars import jsontext
 from treadle.grammars.descriptions import NAMED
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Call, Instruction, Loop, Program, Return
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.steps import fresh_name
 
 _MAX_PARTS = 2000
@@ -41,6 +43,8 @@ def export(history: Sequence[events.Event], name: str | None) -> Program:
         "returns": _spec(start.returns),
         "instructions": exporter.frame("", _spec(start.returns)),
     }
+    if program["returns"] == "any" and exporter.ends_in_a_cell(end.value):
+        program["returns"] = _spec({"type": _wide(end.value)})
     return Program.model_validate({"name": name, **program} if name else program)
 
 
@@ -55,8 +59,8 @@ def _spec(schema: Mapping[str, Any]) -> Any:
 def _parts(expr: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A value and everything in it, each with the expression that gives it."""
     yield expr, value
-    if isinstance(value, list | dict) and len(value) <= _MAX_PARTS:
-        for key, part in enumerate(value) if isinstance(value, list) else value.items():
+    if isinstance(value, list | dict | Rows) and len(value) <= _MAX_PARTS:
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _parts(f"{expr}[{key!r}]", part)
 
 
@@ -94,6 +98,12 @@ class _Exporter:
             written.append(step)
             variables |= event.changed
         return written
+
+    def ends_in_a_cell(self, answer: Any) -> bool:
+        """Whether the answer is a query's one cell, which a program gives only if its type asks for that."""
+        variables = {name: value for event in self._steps[""] for name, value in event.changed.items()}
+        returned = variables.get(getattr(self._steps[""][-1].instruction, "expr", None) or "")
+        return isinstance(returned, Rows) and isinstance(answer, str | int | float)
 
     def _general(self, instruction: Instruction, path: str) -> dict[str, Any]:
         """The instruction with its declared labels, and with the steps of its sub-task where they never varied."""
@@ -141,6 +151,8 @@ class _Copies:
                 self._in_text(call, name, value, before)
         if "expr" in step:
             self._check_expression(step["expr"])
+        if "sql" in step:
+            self._check_constants(constants_in(step["sql"]))
         return before
 
     def _in_text(self, call: dict[str, Any], name: str, value: Any, before: list[dict[str, Any]]) -> None:
@@ -159,10 +171,13 @@ class _Copies:
         tree = ast.parse(expr, mode="eval")
         indexes = {node.slice for node in ast.walk(tree) if isinstance(node, ast.Subscript)}
         constants = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in indexes]
+        self._check_constants(constants)
+
+    def _check_constants(self, constants: Iterable[Any]) -> None:
         seen = [
             part
             for name, data in self._variables.items()
-            if not isinstance(data, list)
+            if not isinstance(data, list | Rows) or getattr(data, "is_result", False)
             for _, part in _parts(name, data)
         ]
         for value in constants:

@@ -8,10 +8,10 @@ from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Effect, Result, Status
 from treadle.engine.core.setup import Setup
+from treadle.engine.data.frames import answer_type
 from treadle.engine.journal.effects import effects_in
 from treadle.engine.journal.export import export
 from treadle.engine.journal.usage import UsageMeter
-from treadle.grammars.types import ValueType
 
 E = TypeVar("E", bound=events.Event)
 INTERRUPTED = "the run was interrupted"
@@ -92,6 +92,6 @@ class History:
     def completed(self, returns: Any = None) -> Result:
         """The run's result, able to parse its answer as `returns` and to export itself."""
         result = self.result
-        result._returns = ValueType.of(returns)
+        result._returns = answer_type(returns)
         result._export = partial(export, [event for _, _, event in self.standing])
         return result

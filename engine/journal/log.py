@@ -7,7 +7,7 @@ from treadle.engine.core import events
 from treadle.engine.journal.replay_cache import ReplayCache
 
 E = TypeVar("E", bound=events.Event)
-_WORK = {events.Decoded: "an output of the model", events.ToolFinished: "a tool call"}
+_WORK = {events.Decoded: "an output of the model", events.ToolFinished: "a tool call", events.Queried: "a query"}
 
 
 class RunLog:

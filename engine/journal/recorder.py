@@ -13,6 +13,7 @@ from treadle.grammars.errors import TreadleError
 _AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished)
 _LATEST_SECONDS = 0.1
 _MOST_WAITING = 2000
+_LARGE = 100_000
 
 
 class Recorder:
@@ -71,7 +72,13 @@ class Recorder:
         with self._database.transaction(write=True, sync=sync) as connection:
             key = self._key if isinstance(self._key, int) else self._key(connection)
             if blobs := self._packer.blobs:
-                connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+                known = "SELECT 1 FROM blobs WHERE hash = ?"  # binding a large value copies it, even if it is ignored
+                new = [
+                    item
+                    for item in blobs.items()
+                    if len(item[1]) < _LARGE or not connection.execute(known, item[:1]).fetchone()
+                ]
+                connection.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", new)
                 connection.executemany("INSERT OR IGNORE INTO uses VALUES (?, ?)", [(key, name) for name in blobs])
             connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", [(key, *row) for row in self._rows])
             if status:

@@ -1,12 +1,14 @@
 """The pieces of text in the prompt of an agent loop."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from treadle.engine.core.previews import SHORT, describe, outline
+from treadle.engine.core.previews import SHORT, describe, is_shown_whole, outline
 from treadle.engine.data.passages import document
+from treadle.engine.data.table import Table
+from treadle.engine.prompts.tables import is_table, schema_text
 from treadle.engine.prompts.wording import Opening, load, say
 from treadle.grammars import jsontext
 from treadle.grammars.steps import spell
@@ -49,19 +51,23 @@ def reminder_text(task: str, tools: Mapping[str, str]) -> str:
     return say("reminder", task=task) if len(tools) > 1 and len(task) <= _SHORT_TASK else ""
 
 
-def outcome_text(op: str, value: Any, error: str | None) -> str:
+def outcome_text(op: str, value: Any, error: str | None, as_table: Callable[[Any], Table]) -> str:
     if error is not None:
         return say("error", error=error)
     if op == "read" and isinstance(value, list):
         places = describe([passage["place"] for passage in value])
         return say("result", value=say("passages", count=len(value), places=places) if value else say("nothing"))
+    if op != "loop" and is_table(value) and not is_shown_whole(value, _RESULT_CHARS):
+        return say("result", value=schema_text(as_table(value)))
     if op == "loop" and len(value) > 3:  # never shown whole, or the model would count by eye
         return say("result", value=outline(value))
     return say("result", value=describe(value, _RESULT_CHARS))
 
 
 def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
-    variables = json.loads(example.get("variables", "{}"))
+    variables = json.loads(example.get("variables", "{}")) | {
+        name: load("steps")["tables"][name] for name in example.get("tables", ())
+    }
     turn = grants_text(example.get("tools", ()), {}, {}) + variables_frame(len(variables), 0)[0]
     turn += "".join(variable_text(name, preview, "") for name, preview in variables.items())
     tools = {summary.partition("(")[0]: summary for summary in example["tools"]} if "tools" in example["for"] else {}
@@ -77,6 +83,5 @@ def step_openings(topics: frozenset[str]) -> list[Opening]:
     examples = [
         example_exchange(e) for e in data["examples"] if set(e["for"]) & ({"any", *topics} if topics else {"plain"})
     ]
-    return [
-        (data["rules" if topics else "plain_rules"], tuple(examples[start:])) for start in (0, -3, -1, len(examples))
-    ]
+    rules = data["rules"] + (data["table_rules"] if "tables" in topics else "") if topics else data["plain_rules"]
+    return [(rules, tuple(examples[start:])) for start in (0, -3, -1, len(examples))]

@@ -1,14 +1,15 @@
 """The prompt of an agent loop. It is bounded, and between folds it only grows at the end, so it stays cached."""
 
-from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.engine.core.previews import describe
+from treadle.engine.core.previews import describe, is_shown_whole
+from treadle.engine.data.table import Table
 from treadle.engine.llm.decoder import Decoder
 from treadle.engine.prompts import step_texts
 from treadle.engine.prompts.room import answer_room, full_context
+from treadle.engine.prompts.tables import is_table, schema_text
 from treadle.engine.tools import code
 from treadle.grammars.instructions import Assert, Instruction, LabelSet, Return
 from treadle.grammars.signatures import Signature
@@ -18,17 +19,6 @@ WORKING_TOKENS = 3000
 """The most tokens that the variables and the latest steps take together."""
 _LEAST_WORKING_TOKENS = 160
 _FEW = 5
-_SAMPLED = 200
-
-
-def _names_a_cell(task: str, rows: Any) -> bool:
-    """Whether the task names a value that several rows share, and so is probably about those rows alone."""
-    if not isinstance(rows, list):
-        return False
-    cells = Counter(
-        cell for row in rows[:_SAMPLED] if isinstance(row, dict) for cell in row.values() if isinstance(cell, str)
-    )
-    return any(count > 1 and len(cell) > 1 and cell.casefold() in task.casefold() for cell, count in cells.items())
 
 
 @dataclass(frozen=True)
@@ -46,6 +36,7 @@ class FrameView:
     """The frame works on one item of a loop."""
     error: str
     """Why the frame's last attempt failed."""
+    as_table: Callable[[Any], Table]
 
 
 class PromptBuilder:
@@ -84,8 +75,8 @@ class PromptBuilder:
         wanted = {
             "tools": bool(view.signatures.keys() - {code.NAME}),
             "code": code.NAME in view.signatures,
-            "rows": any(isinstance(value, list | dict) and not step_texts.is_reading(value) for value in values),
-            "filter": any(_names_a_cell(view.task, value) for value in values),
+            "tables": any(map(is_table, values)),
+            "rows": any(isinstance(v, list | dict) and not (is_table(v) or step_texts.is_reading(v)) for v in values),
             "text": bool(view.folders) or any(map(step_texts.is_reading, values)),
             "few texts": any(isinstance(v, list) and len(v) <= _FEW and step_texts.is_reading(v) for v in values),
         }
@@ -94,7 +85,6 @@ class PromptBuilder:
             wanted |= {
                 "groups" if wanted["rows"] else "one group": True,
                 "rows": False,
-                "filter": False,
                 "tools": False,
             }
         return frozenset(topic for topic, needed in wanted.items() if needed)
@@ -121,22 +111,31 @@ class PromptBuilder:
         lines: dict[str, list[int]] = {}
         for name in sorted(ranks, key=ranks.__getitem__):
             origin = self._origins.get(name, "")
-            line = self._encode(step_texts.variable_text(name, describe(variables[name]), origin))
-            if len(line) > room:
-                line = self._encode(step_texts.variable_text(name, describe(variables[name], 20), ""))
-            if len(line) > room:
+            for preview in self._previews(variables[name], bool(origin)):
+                if len(line := self._encode(step_texts.variable_text(name, preview, origin))) <= room:
+                    break
+                origin = ""
+            else:
                 break
             lines[name], room = line, room - len(line)
         shown = [token for name in variables if name in lines for token in lines[name]]
         before, after = step_texts.variables_frame(len(variables), len(variables) - len(lines))
         return [*self._encode(before), *shown, *self._encode(after)]
 
+    def _previews(self, value: Any, is_made: bool) -> Iterator[str]:
+        """Ways to show a variable, the fullest first."""
+        if is_table(value) and not (is_made and is_shown_whole(value)):
+            yield from (schema_text(self._view.as_table(value), values) for values in (True, False))
+        else:
+            yield describe(value)
+        yield describe(value, 20)
+
     def record(self, instruction: Instruction, tokens: list[int], value: Any = None, error: str | None = None) -> None:
         """Appends a step as the very tokens that the model wrote, and then its outcome."""
         if error is None and not isinstance(instruction, Assert | Return) and instruction.into:
             parts = instruction.as_json()
             self._origins[instruction.into] = describe({key: parts[key] for key in parts if key not in ("op", "into")})
-        self._append(tokens, step_texts.outcome_text(instruction.op, value, error))
+        self._append(tokens, step_texts.outcome_text(instruction.op, value, error, self._view.as_table))
 
     def fold(self) -> None:
         """Drops the steps so far, whose results may no longer be true, for a new snapshot."""
@@ -144,7 +143,7 @@ class PromptBuilder:
 
     def note(self, error: str) -> None:
         """Tells the model why its last output was discarded."""
-        self._append([], step_texts.outcome_text("", None, error).lstrip("\n"))
+        self._append([], step_texts.outcome_text("", None, error, self._view.as_table).lstrip("\n"))
 
     def _append(self, tokens: list[int], outcome: str) -> None:
         ending, most = self._encode(outcome), self._room // 4

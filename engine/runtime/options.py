@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.settings import Limits
+from treadle.engine.data.table import as_variable
 from treadle.engine.events import Listener
 from treadle.engine.interpreter.chain.checks import Rule
 from treadle.engine.runtime.resume import Amendments, Decision
 from treadle.engine.tools.grants import File, ProgramSpec, ToolSpec, load_program
-from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 
 
@@ -93,7 +93,7 @@ _OF_THE_CALLER = ("tools", "on_event", "store", "check", "rounds")
 
 def _plain(what: str, value: Any) -> Any:
     try:
-        return jsontext.plain(value)
+        return as_variable(value)
     except ValueError as error:
         raise UsageError(f"{what} is not JSON data: {one_line(error)}") from None
 

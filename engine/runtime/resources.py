@@ -17,6 +17,7 @@ from treadle.engine.tools import code
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
 from treadle.engine.tools.sandbox import Sandbox
+from treadle.engine.tools.sql.pool import SqlPool
 from treadle.engine.tools.turns import Turn
 from treadle.grammars.errors import UsageError
 
@@ -43,6 +44,7 @@ class Resources:
         self.backend = backend
         """A back end that the user made, and that the user closes."""
         self.sandbox = Sandbox()
+        self.sql = SqlPool()
         self.allow_code = allow_code
         self._engine: asyncio.Future[Decoder] | None = None
         self._start_engine: Callable[[], asyncio.Future[Decoder]] = lambda: asyncio.create_task(self._start())
@@ -119,6 +121,7 @@ class Resources:
                 await self._engine.result().backend.close()
         finally:
             self.sandbox.close()
+            self.sql.close()
             if self.store:
                 self.store.close()
 

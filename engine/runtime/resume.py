@@ -84,7 +84,8 @@ def _decided(history: History, decision: Decision) -> Iterator[events.Event]:
     begun = {event.path: number for number, _, event in history.standing if isinstance(event, events.ToolStarted)}
     for call in waiting:
         if decision.refusal is not None:
-            error = f"the call of {call.tool} was refused{f': {decision.refusal}' * bool(decision.refusal)}"
+            what = "the plan" if call.reason == "budget" else f"the call of {call.tool}"
+            error = f"{what} was refused{f': {decision.refusal}' * bool(decision.refusal)}"
             yield events.ToolFinished(call.step, call.tool, None, error, "refused")
         elif decision.result:
             if call.step not in begun:

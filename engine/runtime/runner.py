@@ -8,6 +8,7 @@ from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result, Status
 from treadle.engine.data.passages import Corpus
+from treadle.engine.data.table import Table
 from treadle.engine.interpreter import agent_loop, programs
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.chain.driver import Chain
@@ -45,6 +46,10 @@ async def run_request(resources: Resources, request: RunRequest, caller: Caller)
 
 async def run_new(resources: Resources, spec: RunSpec) -> Result:
     """Opens the record of a new run, unless it is not to be stored, and runs it."""
+    if tables := [value for value in spec.inputs.values() if isinstance(value, Table)]:
+        resources.sql.start()
+        if resources.store and spec.caller.stored:
+            await asyncio.to_thread(lambda: [table.parts for table in tables])
     if not (resources.store and spec.caller.stored):
         if gated := [name for name, target in spec.callables.items() if isinstance(target, Tool) and target.approval]:
             raise UsageError(f"{gated[0]} needs approval, which only a stored run can wait for")
@@ -87,6 +92,7 @@ class Runner:
             folders=resources.grants.folders,
             labels=spec.request.labels,
             sandbox=resources.sandbox,
+            sql=resources.sql,
             model=ModelClient(self._decoder, log, budget, retries, resources.settings.thinking, rank, caller.salt),
             log=log,
             budget=budget,
@@ -95,6 +101,7 @@ class Runner:
             turns=resources.turns,
             earlier=EarlierEffects(earlier),
             cites=not caller.in_bulk,
+            can_pause=bool(self._recorder or self._cache.replaying),
         )
 
     async def run(self, first: events.RunStarted | events.RunResumed | None = None) -> Result:
@@ -123,7 +130,7 @@ class Runner:
     def _interpret(self) -> Awaitable[Value]:
         spec, run, program = self._spec, self._context, self._spec.request.program
         for name, data in spec.inputs.items():
-            if jsontext.size(data) > run.limits.value_bytes:
+            if not isinstance(data, Table) and jsontext.size(data) > run.limits.value_bytes:
                 run.budget.refuse("value_bytes", f"the input {name}")
         if spec.written > run.limits.instructions:
             run.budget.refuse("instructions", f"the program has {spec.written} instructions")
@@ -167,11 +174,12 @@ class Runner:
             self._spec.caller.listener(event)
 
     def _end(self, value: Value, status: Status, error: str | None) -> Result:
+        self._resources.sandbox.forget(self._spec.limits)
         seconds, problem = self._clock() - self._began, self._problem
         result = Result(
             id=self._spec.id,
             status=status,
-            answer=value.data,
+            answer=jsontext.expanded(value.data),
             error=error,
             skipped=[entry for loop in value.loops for entry in loop.skipped],
             usage=self._context.budget.meter.usage(seconds),
@@ -194,6 +202,7 @@ class Runner:
         if result.status != "done":  # these are not stored twice: the journal has them as events
             result = result.model_copy(update={"effects": effects_in(self._calls)})
         result._returns, result._problem = self._spec.returns, problem
+        result._rows = value.data if isinstance(value.data, Table) else None
         result._export = partial(export.export, self._exported)
         if self._spec.caller.listener:
             self._spec.caller.listener(events.RunFinished("", result))

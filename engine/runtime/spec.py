@@ -11,6 +11,7 @@ from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Effect
 from treadle.engine.core.settings import Limits
 from treadle.engine.core.setup import Setup
+from treadle.engine.data.frames import answer_type
 from treadle.engine.interpreter.chain.checks import Check
 from treadle.engine.interpreter.checker import Checker
 from treadle.engine.runtime.resources import Resources
@@ -121,6 +122,6 @@ def with_program(callables: Mapping[str, Tool | Routine], program: Program) -> M
 
 def _type(what: str, spec: Any) -> ValueType:
     try:
-        return ValueType.of(spec)
+        return answer_type(spec)
     except ValueError as error:
         raise UsageError(f"bad {what}: {error}") from None

@@ -18,11 +18,12 @@ from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic.fields import FieldInfo
 
 from treadle.engine.core.threads import detached
+from treadle.engine.data.frames import answer_type, as_frame, is_frame_class
 from treadle.engine.tools.marks import layers, marks_of
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
+from treadle.grammars.jsontext import Rows
 from treadle.grammars.signatures import Signature
-from treadle.grammars.types import ValueType
 from treadle.grammars.writer import SchemaWriter
 
 _MAX_YIELDED = 1_000_000
@@ -97,6 +98,8 @@ def from_function(function: Callable[..., Any]) -> Tool:
         hints = get_type_hints(wrapped[-1], include_extras=True)
         parameters = {f"p{n}": parameter for n, parameter in enumerate(_open_parameters(wrapped))}
         # Fields go by alias, since a parameter may have a name that pydantic keeps for itself.
+        frames = {p.name: hints[p.name] for p in parameters.values() if is_frame_class(hints.get(p.name))}
+        hints |= dict.fromkeys(frames, list[dict[str, Any]])
         fields: Any = {key: _field(p, hints.get(p.name, Any)) for key, p in parameters.items()}
         model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         schema = model.model_json_schema(schema_generator=SchemaWriter)
@@ -106,10 +109,15 @@ def from_function(function: Callable[..., Any]) -> Tool:
 
     def prepare(given: Mapping[str, Any]) -> Mapping[str, Any]:
         try:
-            parsed = model.model_validate_json(jsontext.dump(given))
+            tables = {
+                key: as_frame(given[key], kind)
+                for key, kind in frames.items()
+                if isinstance(given.get(key), list | Rows)
+            }
+            parsed = model.model_validate_json(jsontext.dump({**given, **{key: [] for key in tables}}))
         except Exception as error:  # a user's validator can raise anything
             raise ValueError(one_line(error)) from None
-        return {parameters[key].name: getattr(parsed, key) for key in filled | parsed.model_fields_set}
+        return {parameters[key].name: getattr(parsed, key) for key in filled | parsed.model_fields_set} | tables
 
     description = inspect.getdoc(named) or wrapped[-1].__doc__ or ""
     signature = Signature(name, description, schema, _described(hints.get("return")))
@@ -152,7 +160,7 @@ def _source(function: Any) -> str:
 def _described(annotation: Any) -> str:
     """A result type in words, if they are few. The model sees the result itself soon enough."""
     try:
-        kind = ValueType.of(annotation)
+        kind = answer_type(annotation)
     except ValueError:
         return ""
     if len(kind.form) > 20:

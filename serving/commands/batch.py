@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 
 def batch(
-    rows: Annotated[Path, Argument(metavar="IN", help="Requests in .jsonl, or rows in .jsonl, .csv, .tsv or .xlsx.")],
+    rows: Annotated[Path, Argument(metavar="IN", help="Requests in .jsonl, or rows in any table file.")],
     *,
-    target: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv or .tsv file.")],
+    target: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv, .tsv or .parquet file.")],
     task: Annotated[str | None, Option("--task", metavar="TASK", help="What to do with each row.")] = None,
     program: options.ProgramFile = None,
     returns: options.Returns = None,

@@ -30,7 +30,7 @@ def execute(
     from treadle.serving import output
     from treadle.serving.progress import Progress
 
-    output.check_targets(how.save_items, how.save_program)
+    output.check_targets(how.save_items, how.save_program, how.output)
     with output.private_stdout() as stdout, open_runtime() as runtime:
         with Progress(how.verbose, asking) as progress:
             try:
@@ -41,10 +41,10 @@ def execute(
                 raise
         for change in result.changes[len(progress.changes) :]:
             output.note(change)
-        output.report(result, stdout, how.as_json, progress.stored_as)
+        output.report(result, stdout, how.as_json, progress.stored_as, bool(how.output))
     if result.status != "done":
         raise Exit(1)
-    output.save(result, how.save_items, how.save_program)
+    output.save(result, how.save_items, how.save_program, how.output)
 
 
 def run(

@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from treadle.engine.core import events
+from treadle.engine.core.previews import outline
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result
 from treadle.engine.journal.codec import stored_fields
@@ -17,6 +18,7 @@ from treadle.engine.journal.store import Listed, scoped
 from treadle.engine.runtime.options import decision_from
 from treadle.grammars.errors import UnknownRun
 from treadle.grammars.instructions import Closed, TypeSpec
+from treadle.grammars.jsontext import Rows
 from treadle.serving.http.exchange import (
     KEEP_ALIVE_SECONDS,
     STREAMS,
@@ -33,6 +35,7 @@ from treadle.serving.viewer import page
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
 _BEGUN: dict[int | str, dict[str, Any]] = {202: {"model": Result}}
+_STREAMED_BYTES = 1_000_000
 _POLL_SECONDS = 0.1
 _PRIVATE = ("setup", "name", "shown")
 
@@ -171,8 +174,15 @@ def _sent(number: int, at: float, event: events.Event) -> str:
     """
     hidden = ("model",) if isinstance(event, events.ModelUsed) else _PRIVATE if not event.path else ("shown",)
     data = {
-        name: value.as_json() if isinstance(value, Closed) else value
+        name: value.as_json() if isinstance(value, Closed) else _outlined(value)
         for name, value in stored_fields(event)
         if name not in hidden
     }
     return f"id: {number}\nevent: {type(event).__name__}\n" + event_data({"path": event.path, "at": at, **data})
+
+
+def _outlined(value: Any) -> Any:
+    """An event's field, with a sketch in place of each table that is too large to stream."""
+    if isinstance(value, Rows):
+        return value if value.nbytes <= _STREAMED_BYTES else outline(value)
+    return {key: _outlined(part) for key, part in value.items()} if isinstance(value, dict) else value

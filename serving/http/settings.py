@@ -98,6 +98,5 @@ def gather(config: Path | None, flags: dict[str, Any]) -> tuple[ServerSettings, 
         chosen = Layered(**{name: value for name, value in flags.items() if value is not None})
     except ValueError as error:
         raise UsageError(f"bad setting: {one_line(error)}") from None
-    return chosen, {
-        name: getattr(chosen, name) for name in chosen.model_fields_set - ServerSettings.model_fields.keys()
-    }
+    named = chosen.model_fields_set & {*flags, *filed()} - ServerSettings.model_fields.keys()
+    return chosen, {name: getattr(chosen, name) for name in named}

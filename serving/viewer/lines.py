@@ -13,6 +13,8 @@ _SHORT = 80
 
 def action(instruction: Instruction) -> str:
     match instruction:
+        case Read(sql=str(sql)):
+            return f"read {' '.join(sql.split())}"
         case Read(source=source, find=find):
             return f"read {source}" + (f" for {describe(find if isinstance(find, str) else find.var)}" if find else "")
         case Write(expr=expr) | Assert(expr=expr) | Return(expr=str(expr)):

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from treadle.engine.api import Runtime
     from treadle.engine.core.results import Result
     from treadle.engine.core.settings import Limits
-    from treadle.engine.data.files import load
+    from treadle.engine.data.files import load, load_table
     from treadle.engine.interpreter.chain.checks import Round, Verdict
     from treadle.engine.journal.store import Store
     from treadle.engine.tools.marks import tool
@@ -27,6 +27,7 @@ __all__ = [
     "UsageError",
     "Verdict",
     "load",
+    "load_table",
     "tool",
 ]
 
@@ -38,7 +39,7 @@ _HOMES = {
     "Result": "engine.core.results",
     "Runtime": "engine.api",
     "Store": "engine.journal.store",
-    "load": "engine.data.files",
+    **dict.fromkeys(("load", "load_table"), "engine.data.files"),
     "tool": "engine.tools.marks",
 }
 

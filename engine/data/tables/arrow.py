@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from itertools import count, repeat
+from itertools import chain, count, repeat
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
 from treadle.engine.data.tables.readers import Row
+from treadle.grammars import jsontext
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,6 +52,27 @@ def _from_pandas(frame: Any) -> "pa.Table":
             is_readable = False
         if not is_readable:
             array = pa.array([str(cell) for cell in column], pa.string(), mask=column.isna().to_numpy())
+        arrays.append(array)
+    return pa.table(arrays, names)
+
+
+def from_rows(rows: list[dict[str, Any]]) -> "pa.Table":
+    """Rows of JSON values as a table. A column whose values have no common type holds their text."""
+    import pyarrow as pa
+
+    names, arrays = list(dict.fromkeys(chain.from_iterable(rows))) or ["item"], []
+    for name in names:
+        cells = [row.get(name) for row in rows]
+        try:
+            array = pa.array(cells)
+            is_typed = not pa.types.is_null(array.type) and "struct<>" not in str(array.type)
+            is_typed &= array.type != pa.float64() or not any(isinstance(cell, bool) for cell in cells)
+        except (pa.ArrowException, OverflowError):
+            is_typed = False
+        if not is_typed:
+            array = pa.array(
+                [cell if isinstance(cell, str | None) else jsontext.dump(cell) for cell in cells], pa.string()
+            )
         arrays.append(array)
     return pa.table(arrays, names)
 

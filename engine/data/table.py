@@ -1,0 +1,134 @@
+"""A table as a run holds it: in columns, and turned into rows only where something needs them."""
+
+import hashlib
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from treadle.engine.data.tables.arrow import from_rows, normalised, to_arrow, to_rows, with_dates
+from treadle.grammars.jsontext import Rows, plain
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PART_ROWS = 2**17
+_CACHED = 32
+_SERIALS = itertools.count()
+
+
+class Table(Rows):
+    """An Arrow table that reads as a list of rows. It never changes."""
+
+    def __init__(self, arrow: "pa.Table", notes: Iterable[str] = (), is_result: bool = False) -> None:
+        self.arrow = arrow
+        """Its columns. Dates that came as text are still text."""
+        self.notes = list(notes)
+        """What was left out or changed when it was read from its file."""
+        self.is_result = is_result
+        """A query gave it, so a single cell, row or column of it can stand for a value."""
+        self.serial = next(_SERIALS)
+
+    @classmethod
+    def of_arrow(cls, arrow: "pa.Table", is_result: bool = False) -> Self:
+        return cls(normalised(arrow), is_result=is_result)
+
+    @classmethod
+    def of_frame(cls, value: object) -> "Table | None":
+        """A pandas or Polars frame or an Arrow table as a Table. None for any other value."""
+        if isinstance(value, Table):
+            return value
+        return None if (arrow := to_arrow(value)) is None else cls(arrow)
+
+    @classmethod
+    def of_rows(cls, rows: list[Any]) -> Self:
+        """A list of objects as a table. Any other items are its one column, `item`."""
+        is_objects = any(rows) and all(row is None or isinstance(row, dict) for row in rows)
+        return cls(from_rows([row or {} for row in rows] if is_objects else [{"item": row} for row in rows]))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.arrow.column_names)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.arrow.nbytes)
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        return to_rows(self.arrow)
+
+    def typed(self, columns: Collection[str] | None = None) -> "pa.Table":
+        """Its columns with ISO dates as dates: all, or the first and those whose names in lower case are given."""
+        kept = [n for n, name in enumerate(self.names) if columns is None or name.lower() in columns]
+        return with_dates(self.arrow.select(kept or [0]))
+
+    def __len__(self) -> int:
+        return int(self.arrow.num_rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice):
+            return to_rows(self.arrow.slice(range(len(self))[index], 1))[0]
+        start, stop, step = index.indices(len(self))
+        return to_rows(self.arrow.slice(start, max(stop - start, 0))) if step == 1 else self.rows[index]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.rows)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Table):
+            return self is other or bool(self.arrow.equals(other.arrow))
+        return isinstance(other, list) and len(other) == len(self) and other == self.rows
+
+    def __repr__(self) -> str:
+        return f"Table({len(self)} rows: {', '.join(self.names)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.arrow, self.notes, self.is_result)
+
+    @cached_property
+    def parts(self) -> list[tuple[str, "pa.Buffer"]]:
+        """Its stored form: compressed Arrow streams of some rows each, with their hashes."""
+        slices = [self.arrow.slice(start, _PART_ROWS) for start in range(0, len(self) or 1, _PART_ROWS)]
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(_packed, slices))
+
+    @classmethod
+    def of_parts(cls, parts: Iterable[bytes], is_result: bool) -> Self:
+        import pyarrow as pa
+
+        return cls(pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in parts), is_result=is_result)
+
+
+def part_hash(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
+    import pyarrow as pa
+
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
+        stream.write_table(rows)
+    return part_hash(data := sink.getvalue()), data
+
+
+class TableCache:
+    """The tables that one run has made of its lists, so that a list is converted once however often it is queried."""
+
+    def __init__(self) -> None:
+        self._made: dict[int, tuple[list[Any], Table]] = {}
+
+    def of(self, value: list[Any] | Table) -> Table:
+        if isinstance(value, Table):
+            return value
+        made = self._made[id(value)] = self._made.pop(id(value), None) or (value, Table.of_rows(value))
+        for oldest in list(self._made)[:-_CACHED]:
+            self._made.pop(oldest, None)
+        return made[1]
+
+
+def as_variable(value: Any) -> Any:
+    """A caller's value as a run holds it: a Table for a data frame, and else a copy as JSON. Raises ValueError."""
+    return table if (table := Table.of_frame(value)) is not None else plain(value)

@@ -1,0 +1,107 @@
+"""The `read` instruction with `sql`: a query, and the leaves within it."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.engine.core import events
+from treadle.engine.core.results import LoopReport
+from treadle.engine.data.table import Table
+from treadle.engine.interpreter import leaves, pricing
+from treadle.engine.interpreter.chunks import concurrently
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.values import Value
+from treadle.engine.prompts.tables import is_table
+from treadle.engine.prompts.wording import say
+from treadle.engine.tools.sql.parsing import Query, parse_query
+from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted, explained
+from treadle.grammars import jsontext
+from treadle.grammars.errors import StepError, one_line
+from treadle.grammars.instructions import Call
+
+
+async def query(frame: Frame, sql: str) -> Value:
+    """Runs the query until it lacks no leaf's answer. Each pass is recorded, since SQL may give rows in any order."""
+    try:
+        parsed = parse_query(sql)
+    except ValueError as error:
+        raise StepError(str(error)) from None
+    answers: dict[Leaf, dict[str, Any]] = {}
+    reports, path = [], frame.step
+    while True:
+        found = await frame.run.log.memoize(events.Queried, path, lambda path=path: _pass(frame, path, parsed, answers))  # type: ignore[misc]
+        if found.rows is not None:
+            return Value(found.rows, loops=tuple(reports))
+        reports.append(report := await _answer(frame, path, tuple(found.leaf), found.values))
+        answers.setdefault(tuple(found.leaf), {}).update(zip(found.values, report.results, strict=True))
+        path += "+"
+
+
+async def _pass(frame: Frame, path: str, parsed: Query, answers: dict[Leaf, dict[str, Any]]) -> events.Queried:
+    run = frame.run
+    tables = {name: await _table(frame, name) for name in parsed.tables}
+    parameters = {name: jsontext.expanded(frame.get(name).data) for name in parsed.parameters}
+    try:
+        outcome = await run.sql.execute(parsed, tables, parameters, answers, run.limits)
+    except QueryError as error:
+        others = {name: await _table(frame, name) for name, value in frame.data.items() if is_table(value)}
+        raise StepError(explained(str(error), others | tables)) from None
+    if not isinstance(outcome, Wanted):
+        return events.Queried(path, outcome)
+    if len(outcome.values) > run.limits.items:
+        run.budget.refuse("items", f"{outcome.leaf[0]}() has more than {run.limits.items} values to read")
+    return events.Queried(path, None, outcome.leaf, outcome.values)
+
+
+async def _table(frame: Frame, name: str) -> Table:
+    """The variable that a query names. As in all SQL, case does not matter."""
+    lists = {key: value.data for key, value in frame.variables.items() if isinstance(value.data, list | Table)}
+    data = lists.get(name, next((data for key, data in lists.items() if key.lower() == name.lower()), None))
+    if data is None:
+        raise StepError(f"there is no table {name}; the tables are: {', '.join(lists) or 'none'}")
+    return data if isinstance(data, Table) else await asyncio.to_thread(frame.run.tables.of, data)
+
+
+def _as_call(frame: Frame, leaf: Leaf) -> Call:
+    """A leaf of a query as the sub-task that it stands for. `label` with one argument names a declared label set."""
+    function, *texts = leaf
+    if function == "label" and not texts[1:]:
+        if texts[0] not in frame.run.labels:
+            raise StepError(f"label() needs two or more labels, or the name of a label set; {texts[0]!r} is neither")
+        texts = list(frame.run.labels[texts[0]].labels)
+    try:
+        if function == "ask":
+            return Call(op="call", task=texts[0], returns="boolean")
+        return Call(op="call", task=say("label"), returns=list(dict.fromkeys(texts)))
+    except ValueError as error:
+        raise StepError(f"{function}(): {one_line(error)}") from None
+
+
+async def _answer(frame: Frame, path: str, leaf: Leaf, texts: Sequence[str]) -> LoopReport:
+    run, call = frame.run, _as_call(frame, leaf)
+    run.budget.check_depth(frame.depth)
+    question = leaves.question_of(frame, call, nullable=False)
+    await pricing.check(frame, path, texts, pricing.PER_LEAF, str(call.task))
+    run.start_loop(path, len(texts))
+
+    async def one(index: int) -> Value:
+        value = await leaves.answer_about(frame, f"{path}:{index}", question, {}, Value(texts[index]))
+        run.log.emit(events.ItemFinished(f"{path}:{index}", value.data, value.probability))
+        return value
+
+    values = await concurrently(run, len(texts), one)
+    results = [value.data for value in values]
+    return LoopReport.model_construct(
+        path=path,
+        over=f"{leaf[0]}({', '.join(map(repr, leaf[1:]))})",
+        items=len(texts),
+        counts={
+            label if isinstance(label, str) else jsontext.dump(label): results.count(label)
+            for label in call.type.labels or ()
+        },
+        not_found=[],
+        skipped=[],
+        rows=list(texts),
+        results=results,
+        probabilities=[value.probability for value in values],
+    )

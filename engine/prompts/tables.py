@@ -1,0 +1,83 @@
+"""What the model is shown of a table: its size, its columns and types, and the values of columns that have few."""
+
+import re
+from typing import Any
+
+from treadle.engine.data.passages import document
+from treadle.engine.data.table import Table
+from treadle.engine.data.tables.arrow import to_rows
+from treadle.engine.prompts.wording import say
+from treadle.engine.tools.sql.parsing import reserved_words
+from treadle.grammars import jsontext
+
+_FEW_VALUES, _SAMPLES, _VALUE_CHARS = 12, 2, 40
+_SAMPLED_ROWS = 2000
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+_TYPES = {"int": "BIGINT", "uint": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "time": "TIME"}
+_TYPES |= {"timestamp": "TIMESTAMP", "decimal": "DECIMAL", "list": "LIST", "struct": "STRUCT", "duration": "INTERVAL"}
+
+
+def is_table(value: Any) -> bool:
+    """Whether the model is offered queries over a value: a Table, or a list of objects that are not documents."""
+    if isinstance(value, list) and value:
+        return all(isinstance(row, dict) and row for row in value[:_SAMPLED_ROWS]) and not document(value[0])
+    return isinstance(value, Table)
+
+
+def sql_name(name: str) -> str:
+    """A column's name as a query must write it."""
+    is_plain = _PLAIN_NAME.fullmatch(name) and name.lower() not in reserved_words()
+    return name if is_plain else '"' + " ".join(name.replace('"', '""').splitlines()) + '"'
+
+
+def text_columns(table: Table) -> list[str]:
+    """The columns that hold text, which `ask` and `label` can read."""
+    start = Table(table.arrow.slice(0, _SAMPLED_ROWS)).typed()
+    return [field.name for field in start.schema if _sql_type(field.type) == "TEXT"]
+
+
+def schema_text(table: Table, values: bool = True) -> str:
+    """A table's size, and a line for each column. Without `values`, the lines have only names and types."""
+    arrow = table.typed()
+    lines = [
+        f"  {sql_name(name)} {_sql_type(column.type)}{_values(column) if values else ''}"
+        for name, column in zip(arrow.column_names, arrow.columns, strict=True)
+    ]
+    return say("table", count=len(table), columns="\n".join(lines))
+
+
+def _sql_type(kind: Any) -> str:
+    return _TYPES.get(re.split(r"[^a-z]", str(kind).removeprefix("large_"))[0], "TEXT")
+
+
+def _values(column: Any) -> str:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind, nulls = _sql_type(column.type), say("nulls") if column.null_count else ""
+    if kind in ("LIST", "STRUCT") or column.null_count == len(column):
+        return nulls
+    distinct = column.slice(0, _SAMPLED_ROWS).drop_null().unique()
+    if len(distinct) <= _FEW_VALUES:
+        distinct = column.drop_null().unique()
+    if kind not in ("TEXT", "BOOLEAN") and len(distinct) > _SAMPLES:
+        ends = pc.min_max(column) if kind != "INTERVAL" else None
+        low, high = _spelled(pa.array([ends["min"], ends["max"]], column.type) if ends else distinct[:2])
+        return say("range", low=low, high=high) + nulls
+    shown = _spelled(distinct[: _FEW_VALUES + 1])
+    is_all = len(shown) <= _FEW_VALUES and not any(text.endswith("...'") for text in shown)
+    return say("values" if is_all else "samples", values=", ".join(shown if is_all else shown[:_SAMPLES])) + nulls
+
+
+def _spelled(cells: Any) -> list[str]:
+    """Cells as SQL writes them, each on one line and cut short."""
+    import pyarrow as pa
+
+    spelled = []
+    for row in to_rows(pa.table({"cell": cells})):
+        if isinstance(cell := row["cell"], str):
+            text = jsontext.dump(cell[:_VALUE_CHARS])[1:-1].replace('\\"', '"').replace("'", "''")
+            spelled.append(f"'{text}{'...' * (len(cell) > _VALUE_CHARS)}'")
+        else:
+            spelled.append(jsontext.dump(cell))
+    return spelled

@@ -1,0 +1,1 @@
+"""SQL queries over a run's tables, on DuckDB in a process of its own."""
