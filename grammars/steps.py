@@ -19,9 +19,12 @@ from treadle.grammars.types import ValueType
 
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
-_QUERY = Hole("query", f'/(?i:select|with){STRING_CHARACTER}*"/', cap=384, may_repeat=False)
+_QUERY = Hole("query", f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/', cap=384, may_repeat=False)
 JUDGED = "needs_reading"
 """The key with which the model says, before a query, which leaf that needs. It is not part of the instruction."""
+FINAL = "final"
+"""The key with which the model says, after a query, that its rows are the answer. That stands for a `return`."""
+_QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
 SHORT_TEXT = 200
 """A text of up to this many characters is shown whole, and is one item rather than chunks to loop over."""
@@ -43,6 +46,8 @@ class Scope:
     """Variables that need no reading."""
     tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The variables that a query can read, each with its columns of text as SQL spells them."""
+    must_read: Sequence[str] = ()
+    """If there are any, the next step is a query with a leaf on one of these columns."""
     may_miss: bool = False
     may_give_up: bool = False
 
@@ -60,6 +65,8 @@ def fresh_name(base: str, taken: Collection[str]) -> str:
 
 
 def step_template(scope: Scope) -> Template:
+    if scope.must_read and "read" not in scope.without:
+        return seq('{"op": "read", ', _query(scope))
     expr = seq(' "', expression_hole(tuple(scope.variables)))
     options = {
         "read": _reads(scope),
@@ -93,6 +100,9 @@ def parse_step(text: str, task: str = "?") -> Instruction:
     call = data.get("do", data)
     if (leaf := data.pop(JUDGED, None)) and not re.search(r"\b(ask|label) ?\(", data["sql"], re.IGNORECASE):
         raise ValueError(f"the query must use {leaf}")
+    if "sql" in data:
+        del data[FINAL]
+        data["sql"] = _QUOTING.sub(_double_quoted, data["sql"])
     if data["op"] == "read" and not data.keys() & {"find", "page", "file", "sql"}:
         data["find"] = task
     if call["op"] == "call" and "name" not in call:
@@ -102,6 +112,16 @@ def parse_step(text: str, task: str = "?") -> Instruction:
     if "with" in call:
         call["with"] = list(dict.fromkeys(call["with"]))
     return INSTRUCTION.validate_python(data)
+
+
+def _double_quoted(found: re.Match[str]) -> str:
+    """The model quotes a name with backticks, since within JSON it tends to leave out escaped double quotes."""
+    return found[0] if found[1] is None else '"' + found[1].replace("``", "`").replace('"', '""') + '"'
+
+
+def is_final(text: str) -> bool:
+    """Whether a step that the model wrote is a query whose rows are the answer."""
+    return jsontext.parse(text).get(FINAL) is True
 
 
 def spell(instruction: Mapping[str, Any]) -> str:
@@ -120,18 +140,20 @@ def _reads(scope: Scope) -> Iterator[Template]:
     if names := [name for name, value in unseen if value and isinstance(value, str | list | dict | Rows)]:
         yield seq('"from": ', choice(map(literal, names)), choice(how), end)
     if scope.tables:
-        yield seq(_judgement(scope), '"sql": "', _QUERY, _into("rows", scope))
+        yield _query(scope)
     if scope.folders:
         yield seq('"from": ', choice(map(literal, scope.folders)), choice([*how, seq(', "file": "', PROSE)]), end)
 
 
-def _judgement(scope: Scope) -> Template:
-    """The choice between plain SQL and a leaf. Made on its own, it keeps a model from sliding into a chain of LIKE."""
-    columns = dict.fromkeys(column for columns in scope.tables.values() for column in columns)
+def _query(scope: Scope) -> Template:
+    """A query. One that needs reading starts with its leaf, which the model then has only to put in place."""
+    plain = seq('"sql": "', _QUERY, f', "{FINAL}":', choice([" true", " false"]), _into("rows", scope))
+    columns = dict.fromkeys(scope.must_read or (column for columns in scope.tables.values() for column in columns))
     if not columns or "leaf" in scope.without:
-        return seq(f'"{JUDGED}": null, ')
+        return plain
     about = choice(literal(f"{column}, '")[1:-1] for column in islice(columns, _MAX_FIELDS))
-    return seq(f'"{JUDGED}":', choice([" null", seq(' "', choice(["ask(", "label("]), about, PROSE)]), ", ")
+    judged = seq(f'"{JUDGED}": "', choice(["ask(", "label("]), about, PROSE, ", ", plain)
+    return judged if scope.must_read else choice([plain, judged])
 
 
 def _calls(scope: Scope) -> Iterator[Template]:

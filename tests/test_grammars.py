@@ -219,4 +219,4 @@ def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
         if "expr" in step:
             assert verdict((expression_hole(tuple(variables)),), json.dumps(f" {step['expr']}")[1:]) == "accepted"
         variables[step.get("into", "unused")] = None
-    assert lines[-1]["op"] == "return"
+    assert lines[-1]["op"] == "return" or lines[-1]["final"]

@@ -363,3 +363,29 @@ def test_the_command_saves_an_answer_as_a_table(tmp_path, name):
     )
     done = treadle("run", "--program", program, "--input", f"t={source}", "-o", tmp_path / name)
     assert (done.returncode, done.stdout, load(tmp_path / name)) == (0, "", [{"day": "2024-02-28", "euros": 0.3}])
+
+
+def test_a_final_query_is_returned_unless_it_found_nothing_or_has_another_type(scripted):
+    queries = [
+        "SELECT `order no` FROM t WHERE note = '`a`'",
+        "SELECT `order no` FROM t",
+        "SELECT max(`order no`) FROM t",
+    ]
+    runtime = scripted([sql(query) | {"final": True} for query in queries])
+    result = runtime.run(
+        "Which?", inputs={"t": [{"order no": 1, "note": "a"}, {"order no": 2, "note": "b"}]}, returns=int
+    )
+    assert (result.answer, result.usage.instructions, runtime.replay(result.id).same) == (2, 5, True)
+    first, second, third = runtime.engine.prompts
+    assert "  `order no` BIGINT" in first and second.endswith("=> []\n") and "it is a table of 2 rows" in third
+    assert result.export()["instructions"][0]["sql"] == """SELECT "order no" FROM t WHERE note = '`a`'"""
+
+
+@pytest.mark.parametrize(("verdict", "answer"), [("words", 1), ("meaning", 2)])
+def test_a_search_of_free_text_stands_only_if_the_model_says_that_the_task_is_about_words(scripted, verdict, answer):
+    notes = [{"note": f"{start} is how I would put it"} for start in ("awful and late", "awful", "fine")]
+    steps = [sql("SELECT count(*) FROM notes WHERE note LIKE '%late%'") | {"final": True}]
+    steps += [sql(f"SELECT count(*) FROM notes WHERE {AWFUL}") | {"needs_reading": AWFUL, "final": True}]
+    runtime = scripted(steps, lambda prompt: verdict if last_turn(prompt) == "How many?" else judge(prompt))
+    result = runtime.run("How many?", inputs={"notes": notes})
+    assert result.answer == answer and runtime.replay(result.id).same

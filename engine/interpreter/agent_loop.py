@@ -5,16 +5,18 @@ from functools import partial
 
 from treadle.engine.core import paths
 from treadle.engine.core.outputs import Output
+from treadle.engine.data.table import Table
 from treadle.engine.interpreter import operations, recorded
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import Form
 from treadle.engine.interpreter.retries import Attempt, Discarded
+from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.steps import FrameView, PromptBuilder
 from treadle.grammars.errors import StepError, past_limit
 from treadle.grammars.instructions import Instruction, Return
-from treadle.grammars.steps import step_template
+from treadle.grammars.steps import is_final, step_template
 from treadle.grammars.template import Template
 
 
@@ -22,12 +24,15 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
     """Builds the prompt, decodes an instruction, executes it and records it, until the model returns."""
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
     policy = StepPolicy(frame)
+    implied: Return | None = None
     while True:
         if recorded.apply_fork(frame):
             builder.fold()
             policy.forget()
+            implied = None
         last = _check_room(frame)
-        instruction, output = await _propose(frame, builder, policy)
+        instruction, output = (implied, Output()) if implied else await _propose(frame, builder, policy)
+        implied = None
         calls = len(frame.call_cache.entries)
         try:
             value = await operations.step(frame, instruction)
@@ -39,12 +44,15 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             if last or gave_up or (policy.is_lost and not goes_on):
                 raise _ending(frame, error, earlier, last) from None
             frame.call_cache.release(calls, failures=False)
-            builder.record(instruction, output.tokens, error=str(error))
+            # Shown its own failed query, a model mostly writes the same one again.
+            builder.record(instruction, [] if getattr(instruction, "sql", None) else output.tokens, error=str(error))
         else:
             if isinstance(instruction, Return):
                 return value
             policy.succeeded(instruction, value)
             builder.record(instruction, output.tokens, value.data)
+            if isinstance(value.data, Table) and is_final(output.text) and not is_blank(value.data):
+                implied = Return(op="return", expr=getattr(instruction, "into", None))
         frame.counter += 1
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from treadle.engine.core import events
@@ -10,8 +11,11 @@ from treadle.engine.data.table import Table
 from treadle.engine.interpreter import leaves, pricing
 from treadle.engine.interpreter.chunks import concurrently
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.question import ask
+from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.values import Value
-from treadle.engine.prompts.tables import is_table
+from treadle.engine.prompts.leaves import TooLong
+from treadle.engine.prompts.tables import is_table, prose_columns, search_question, sql_name
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools.sql.parsing import Query, parse_query
 from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted, explained
@@ -20,12 +24,22 @@ from treadle.grammars.errors import StepError, one_line
 from treadle.grammars.instructions import Call
 
 
+class NeedsReading(StepError):
+    """The model searched free text for words, where its task is about what that text means."""
+
+    def __init__(self, columns: list[str]) -> None:
+        super().__init__(say("needs_reading", columns=" or ".join(columns)))
+        self.columns = columns
+
+
 async def query(frame: Frame, sql: str) -> Value:
     """Runs the query until it lacks no leaf's answer. Each pass is recorded, since SQL may give rows in any order."""
     try:
         parsed = parse_query(sql)
     except ValueError as error:
         raise StepError(str(error)) from None
+    if frame.by_model and parsed.searched and not parsed.has_leaves and frame.depth < frame.run.limits.depth:
+        await _check_search(frame, parsed)
     answers: dict[Leaf, dict[str, Any]] = {}
     reports, path = [], frame.step
     while True:
@@ -35,6 +49,19 @@ async def query(frame: Frame, sql: str) -> Value:
         reports.append(report := await _answer(frame, path, tuple(found.leaf), found.values))
         answers.setdefault(tuple(found.leaf), {}).update(zip(found.values, report.results, strict=True))
         path += "+"
+
+
+async def _check_search(frame: Frame, parsed: Query) -> None:
+    """Has the model say whether a search of free text suits its task. Raises NeedsReading if it does not."""
+    tables = [await _table(frame, name) for name in parsed.tables]
+    prose = [name for table in tables for name in prose_columns(table)]
+    others = {name.lower() for table in tables for name in table.names if name not in prose}
+    if prose and parsed.searched - others:
+        with suppress(TooLong):
+            if (
+                await ask(frame.run, search_question(), f"{frame.step}d", Attempt(), frame.stack[-1])
+            ).data == "meaning":
+                raise NeedsReading(list(map(sql_name, prose)))
 
 
 async def _pass(frame: Frame, path: str, parsed: Query, answers: dict[Leaf, dict[str, Any]]) -> events.Queried:

@@ -3,6 +3,7 @@
 from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.data.table import Table
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.tables import is_table, sql_name, text_columns
@@ -50,6 +51,7 @@ class StepPolicy:
         """What the model has just tried to repeat, which is left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
+        self._must_read: list[str] = []
         self._work_failed = False
         self._trouble = 0
 
@@ -87,6 +89,7 @@ class StepPolicy:
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
+            must_read=self._must_read,
             may_miss=frame.found_nothing,
             may_give_up=ending or bool(self.error) or bool(self._repeated),
         )
@@ -123,6 +126,7 @@ class StepPolicy:
         key, name = _key(instruction), _callee(instruction)
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
+        self._must_read = []
         target = self._frame.run.callables.get(name or "")
         if target and not (isinstance(target, Tool) and target.repeatable):  # it may have changed what calls give
             self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
@@ -138,8 +142,9 @@ class StepPolicy:
         self._spent[key] = name
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
-        key, name = _key(instruction), _callee(instruction)
+        key, name, is_query = _key(instruction), _callee(instruction), bool(getattr(instruction, "sql", None))
         self.error = error
+        self._must_read = error.columns if isinstance(error, NeedsReading) else self._must_read if is_query else []
         self._work_failed |= isinstance(instruction, Call | Loop)
         self._trouble += _SETBACK
         target = self._frame.run.callables.get(name or "")

@@ -143,10 +143,10 @@ class PromptBuilder:
 
     def note(self, error: str) -> None:
         """Tells the model why its last output was discarded."""
-        self._append([], step_texts.outcome_text("", None, error, self._view.as_table).lstrip("\n"))
+        self._append([], step_texts.outcome_text("", None, error, self._view.as_table))
 
     def _append(self, tokens: list[int], outcome: str) -> None:
-        ending, most = self._encode(outcome), self._room // 4
+        ending, most = self._encode(outcome if tokens else outcome.lstrip("\n")), self._room // 4
         if len(ending) > most:
             ending = ending[:most] + self._encode("...\n")
         ending += self._reminder

@@ -1,17 +1,23 @@
 """What the model is shown of a table: its size, its columns and types, and the values of columns that have few."""
 
 import re
+from functools import cache
 from typing import Any
 
 from treadle.engine.data.passages import document
 from treadle.engine.data.table import Table
 from treadle.engine.data.tables.arrow import to_rows
-from treadle.engine.prompts.wording import say
+from treadle.engine.prompts.leaves import Question
+from treadle.engine.prompts.wording import load, say
 from treadle.engine.tools.sql.parsing import reserved_words
 from treadle.grammars import jsontext
+from treadle.grammars.instructions import Example
+from treadle.grammars.types import ValueType
 
 _FEW_VALUES, _SAMPLES, _VALUE_CHARS = 12, 2, 40
-_SAMPLED_ROWS = 2000
+_SAMPLED_ROWS, _SAMPLED_PROSE = 2000, 100
+_PROSE_WORDS = 5
+_UNSPACED = re.compile("[\u3040-\u9fff]")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 _TYPES = {"int": "BIGINT", "uint": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "time": "TIME"}
 _TYPES |= {"timestamp": "TIMESTAMP", "decimal": "DECIMAL", "list": "LIST", "struct": "STRUCT", "duration": "INTERVAL"}
@@ -25,15 +31,35 @@ def is_table(value: Any) -> bool:
 
 
 def sql_name(name: str) -> str:
-    """A column's name as a query must write it."""
+    """A column's name as the model writes it in a query."""
     is_plain = _PLAIN_NAME.fullmatch(name) and name.lower() not in reserved_words()
-    return name if is_plain else '"' + " ".join(name.replace('"', '""').splitlines()) + '"'
+    return name if is_plain else f"`{' '.join(name.replace('`', '``').splitlines())}`"
 
 
 def text_columns(table: Table) -> list[str]:
     """The columns that hold text, which `ask` and `label` can read."""
     start = Table(table.arrow.slice(0, _SAMPLED_ROWS)).typed()
     return [field.name for field in start.schema if _sql_type(field.type) == "TEXT"]
+
+
+def prose_columns(table: Table) -> list[str]:
+    """The columns of text whose cells are sentences rather than names."""
+    cells = {name: table.arrow[name][:_SAMPLED_PROSE].drop_null().to_pylist() for name in text_columns(table)}
+    return [name for name, texts in cells.items() if texts and _words(texts) >= _PROSE_WORDS * len(texts)]
+
+
+def _words(texts: list[Any]) -> float:
+    """A word of Chinese or Japanese is counted as two characters."""
+    joined = " ".join(map(str, texts))
+    return len(joined.split()) + len(_UNSPACED.findall(joined)) / 2
+
+
+@cache
+def search_question() -> Question:
+    """Asks of a task whether it looks for `words` or for a `meaning`."""
+    data = load("searches")
+    examples = [Example(input=task, answer=label) for task, label in data["examples"].items()]
+    return Question(data["task"], ValueType.of(list(data["labels"])), False, data["labels"], examples)
 
 
 def schema_text(table: Table, values: bool = True) -> str:

@@ -71,3 +71,10 @@ def default_context(folder: Path) -> int:
 
     config = PretrainedConfig.get_config_dict(folder)[0]
     return min(DEFAULT_CONTEXT, int(config.get("text_config", config).get("max_position_embeddings", DEFAULT_CONTEXT)))
+
+
+def cpu_dtype() -> str:
+    """The type for a model's weights on this CPU. Without instructions for bfloat16, that is many times slower."""
+    import torch
+
+    return "bfloat16" if torch.ops.mkldnn._is_mkldnn_bf16_supported() else "float32"

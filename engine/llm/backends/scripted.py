@@ -17,30 +17,14 @@ from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
 from treadle.engine.llm.chat import Chat
 from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import Refused
-from treadle.grammars.steps import JUDGED, spell
+from treadle.grammars.steps import FINAL, JUDGED, spell
 from treadle.grammars.template import literal
 
 NAME = "scripted"
 _START, _END = "<|im_start|>", "<|im_end|>"
 _KEY_ORDER = (
-    *(
-        "op",
-        JUDGED,
-        "sql",
-        "from",
-        "file",
-        "find",
-        "page",
-        "over",
-        "field",
-        "do",
-        "name",
-        "args",
-        "task",
-        "with",
-        "steps",
-    ),
-    *("returns", "why", "expr", "message", "value", "error"),
+    *("op", JUDGED, "sql", FINAL, "from", "file", "find", "page", "over", "field", "do", "name", "args", "task"),
+    *("with", "steps", "returns", "why", "expr", "message", "value", "error"),
 )
 _LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
 _ESCAPED = re.compile(rb"(?<!\\)\\u00(3c|5b)")
@@ -217,5 +201,5 @@ def _in_order(entries: Iterable[Any], name: str) -> Callable[[str], Any]:
 
 
 def _ordered(step: Mapping[str, Any]) -> dict[str, Any]:
-    step = {JUDGED: None, **step} if "sql" in step else step
+    step = {FINAL: False, **step} if "sql" in step else step
     return {key: _ordered(step[key]) if key == "do" else step[key] for key in _KEY_ORDER if key in step}

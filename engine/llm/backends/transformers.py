@@ -66,7 +66,7 @@ class TransformersBackend:
         self.chat = models.make_chat(tokenizer)
         self.profile = Profile(settings.context or models.default_context(folder), slots=1, model=str(folder.resolve()))
         logging.disable_progress_bar()
-        dtype = "auto" if gpu or torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+        dtype = "auto" if gpu or models.cpu_dtype() == "bfloat16" else torch.float32
         model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
         self._model = model.to("cuda" if gpu else "cpu").eval()
         self._masks = LLGuidanceBackend(outlines.from_transformers(self._model, tokenizer))

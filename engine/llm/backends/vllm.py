@@ -15,7 +15,7 @@ from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
 from treadle.grammars.errors import BackendError, Refused, TreadleError, UsageError, one_line
 
 _GPU = {"block_size": 16, "max_num_batched_tokens": 8192}
-_CPU = {"block_size": 32, "enforce_eager": True, "dtype": "bfloat16", "max_num_batched_tokens": 2048}
+_CPU = {"block_size": 32, "enforce_eager": True, "max_num_batched_tokens": 2048}
 _CPU_PASS_COST = 18.0
 
 
@@ -45,7 +45,7 @@ class VllmBackend:
             "generation_config": "vllm",
             "disable_log_stats": True,
             "use_tqdm_on_load": False,
-            **(_CPU if cpu else _GPU),
+            **(_CPU | {"dtype": models.cpu_dtype()} if cpu else _GPU),
             **settings.engine_args,
         }
         outputs = {**arguments.get("structured_outputs_config", {}), "backend": "guidance"}

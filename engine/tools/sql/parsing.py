@@ -15,6 +15,7 @@ LEAVES = ("ask", "label")
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _ABOUT_THE_ENGINE = {"current_setting", "getvariable", "write_log", "sleep_ms", "json_serialize_plan"}
 _SOURCES = {"BASE_TABLE", "JOIN", "SUBQUERY", "TABLE_FUNCTION", "EXPRESSION_LIST", "EMPTY", "PIVOT"}
+_SEARCHES = re.compile(r".*(~~|like|regexp|contains).*|instr|strpos|position|(starts|ends)_with")
 _PARSING = threading.Lock()
 
 
@@ -29,6 +30,8 @@ class Query:
     parameters: tuple[str, ...]
     """The variables that it names as `$name`."""
     has_leaves: bool
+    searched: frozenset[str]
+    """The columns, in lower case, that it searches for words or patterns."""
 
 
 @cache
@@ -97,7 +100,7 @@ def parse_query(sql: str) -> Query:
     parameters = tuple(entry["key"] for entry in statement["named_param_map"])
     if any(name.isdigit() for name in parameters):
         raise ValueError("a parameter must name a variable, as in $item")
-    return Query(sql, tables, _columns(found), parameters, any(map(is_leaf, found)))
+    return Query(sql, tables, _columns(found), parameters, any(map(is_leaf, found)), frozenset(_searched(found)))
 
 
 def _tables(tree: Any, defined: frozenset[str]) -> Iterator[str]:
@@ -132,6 +135,12 @@ def _check(node: Node) -> None:
         are_fixed = all(n["class"] == "PARAMETER" or n.get("literal", {}).get("kind") == "STRING" for n in texts)
         if not (are_fixed and texts) or (name == "ask" and len(texts) > 1):
             raise ValueError("write ask(column, 'a yes-or-no question') or label(column, 'a', 'b', ...)")
+
+
+def _searched(found: list[Node]) -> Iterator[str]:
+    for node in found:
+        if _SEARCHES.fullmatch(str(node.get("function_name", "")).lower()):
+            yield from (part["column_names"][-1].lower() for part in nodes(node) if "column_names" in part)
 
 
 def _columns(found: list[Node]) -> frozenset[str] | None:

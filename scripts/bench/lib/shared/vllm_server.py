@@ -38,7 +38,7 @@ def vllm_server(model: str, *options: str) -> Iterator[str]:
     command += ["--served-model-name", "model", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--structured-outputs-config.backend", "guidance", "--enable-prompt-tokens-details"]
     command += ["--max-model-len", str(models.default_context(folder))]
-    command += [] if gpus() else ["--enforce-eager", "--dtype", "bfloat16", "--block-size", "32"]
+    command += [] if gpus() else ["--enforce-eager", "--dtype", models.cpu_dtype(), "--block-size", "32"]
     environment = vllm_process.OFFLINE | vllm_process.ONE_MACHINE | vllm_process.CPU_BUILD | dict(os.environ)
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen([*command, *options], env=environment, stdout=log, stderr=log, process_group=0)
