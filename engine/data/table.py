@@ -123,7 +123,8 @@ class TableCache:
     def of(self, value: list[Any] | Table) -> Table:
         if isinstance(value, Table):
             return value
-        made = self._made[id(value)] = self._made.pop(id(value), None) or (value, Table.of_rows(value))
+        known = self._made.pop(id(value), None)
+        made = self._made[id(value)] = known or (value, Table.of_rows(value))
         for oldest in list(self._made)[:-_CACHED]:
             self._made.pop(oldest, None)
         return made[1]

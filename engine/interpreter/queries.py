@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from treadle.engine.core import events
@@ -41,9 +42,10 @@ async def query(frame: Frame, sql: str) -> Value:
     if frame.by_model and parsed.searched and not parsed.has_leaves and frame.depth < frame.run.limits.depth:
         await _check_search(frame, parsed)
     answers: dict[Leaf, dict[str, Any]] = {}
-    reports, path = [], frame.step
+    reports: list[LoopReport] = []
+    path = frame.step
     while True:
-        found = await frame.run.log.memoize(events.Queried, path, lambda path=path: _pass(frame, path, parsed, answers))  # type: ignore[misc]
+        found = await frame.run.log.memoize(events.Queried, path, partial(_pass, frame, path, parsed, answers))
         if found.rows is not None:
             return Value(found.rows, loops=tuple(reports))
         reports.append(report := await _answer(frame, path, tuple(found.leaf), found.values))

@@ -7,7 +7,7 @@ from treadle.engine.data.table import Table
 from treadle.grammars import jsontext
 from treadle.grammars.types import ValueType
 
-_ROWS = ({}, {"type": "array"}, {"type": "array", "items": {"type": "object"}})
+_ROWS: tuple[dict[str, Any], ...] = ({}, {"type": "array"}, {"type": "array", "items": {"type": "object"}})
 
 
 def takes_rows(returns: ValueType) -> bool:

@@ -110,7 +110,7 @@ class Sandbox:
         """A session that already holds these variables, for one evaluation at a time."""
         key = (id(limits), *((name, id(value)) for name, value in variables.items()))
         with self._starting:
-            warm = self._warm[key] = self._warm.pop(key, None) or _Warm(variables, limits)
+            warm = self._warm[key] = self._warm.pop(key) if key in self._warm else _Warm(variables, limits)
             evicted = [self._warm.pop(old) for old in list(self._warm)[:-_WARM_SESSIONS]]
         for old in evicted:
             old.close()
