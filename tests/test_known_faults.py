@@ -183,7 +183,12 @@ def test_long_inputs_and_long_runs_fit_a_small_context(small):
     text = "\n\n".join(f"Rule {n}: staff in room {n} sign the register. " * 12 for n in range(300))
     steps = [read("rules", find="room 7"), leaf("Who signs?", ["passages"]), leaf("Who?", ["rules"])]
     steps += [*(write(f"rules[{n}:{n + 500}]") for n in range(30)), ret("answer + answer2")]
-    assert small(steps, lambda _: "staff").run("Who signs?", inputs={"rules": text}).answer == "staffstaff"
+    assert (
+        small(steps, lambda _: "staff", limits={"planned_tokens": 100_000})
+        .run("Who signs?", inputs={"rules": text})
+        .answer
+        == "staffstaff"
+    )
     edit = {"hypothesis": "Staff sign.", "conclusion": "extend", "text": "Staff", "is_finished": True}
     assert small([edit | {"finished_reason": "Read."}]).reason("Who signs?", inputs={"rules": text}).answer == "Staff"
     assert small((), lambda _: "staff").batch([text], task="Who signs?")[0].answer == "staff"

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from treadle.engine.data.tables.arrow import from_rows, normalised, to_arrow, to_rows, with_dates
-from treadle.grammars.jsontext import Rows, plain
+from treadle.grammars.jsontext import Rows, fingerprint, plain
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -133,3 +133,8 @@ class TableCache:
 def as_variable(value: Any) -> Any:
     """A caller's value as a run holds it: a Table for a data frame, and else a copy as JSON. Raises ValueError."""
     return table if (table := Table.of_frame(value)) is not None else plain(value)
+
+
+def fingerprint_of(value: Any) -> str:
+    """A hash of a variable's value, for which a table is not turned into rows."""
+    return fingerprint([name for name, _ in value.parts] if isinstance(value, Table) else value)

@@ -94,8 +94,9 @@ async def _propose(frame: Frame, builder: PromptBuilder, policy: StepPolicy) -> 
     async def prompt(path: str, attempt: Attempt) -> tuple[list[int], Template]:
         if attempt.number > first.number:
             builder.note(attempt.error)
-        template = step_template(policy.scope())
-        return await builder.prompt(frame.data, partial(model.reply_to, path, frame.attempt)), template
+        return await builder.prompt(frame.data, partial(model.reply_to, path, frame.attempt)), step_template(
+            policy.scope()
+        )
 
     # Only the first step of a retried frame is sampled: that is enough to take another route.
     first = frame.attempt if not frame.counter else replace(frame.attempt, number=0)

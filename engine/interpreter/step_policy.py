@@ -1,14 +1,13 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
 from treadle.engine.core.previews import is_shown_whole
-from treadle.engine.data.table import Table
+from treadle.engine.data.table import Table, fingerprint_of
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.tables import is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
-from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return
@@ -132,7 +131,7 @@ class StepPolicy:
             self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
         # A call can be made again for as long as its result changes. With no result, that would only repeat its effect.
         if isinstance(target, Tool) and (target.repeatable or value.data not in (None, "", [], {})):
-            previous, self._results[key] = self._results.get(key), jsontext.fingerprint(value.data)
+            previous, self._results[key] = self._results.get(key), fingerprint_of(value.data)
             if previous != self._results[key]:
                 self._idle = 0
                 return

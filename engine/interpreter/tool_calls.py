@@ -11,7 +11,7 @@ from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.retries import Attempt
-from treadle.engine.tools.call_cache import CachedCall
+from treadle.engine.tools.call_cache import CachedCall, call_key
 from treadle.engine.tools.functions import OutcomeUnknown, Tool
 from treadle.engine.tools.turns import Turn
 from treadle.grammars import jsontext
@@ -32,7 +32,7 @@ class DoNotRepeat(StepError):
 
 async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
     run, name, step = frame.run, tool.signature.name, frame.step
-    key, begun = (name, jsontext.fingerprint(given)), recorded.has(run, events.ToolStarted, step)
+    key, begun = call_key(name, given), recorded.has(run, events.ToolStarted, step)
     if not begun and (entry := frame.call_cache.reuse(key)):
         if entry.error is not None:
             raise StepError(entry.error, retryable=False)

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 from treadle.engine.core import events, paths
 from treadle.engine.core.previews import describe
 from treadle.engine.journal.history import History
-from treadle.engine.tools.call_cache import CachedCall
-from treadle.grammars import jsontext
+from treadle.engine.tools.call_cache import CachedCall, call_key
 from treadle.grammars.errors import Paused, TreadleError
 from treadle.grammars.instructions import Assert, Closed, Return
 
@@ -109,5 +108,5 @@ class ReplayCache:
     def tool_call(self, path: str) -> CachedCall:
         """The finished call at this path."""
         started, finished = self._calls[path]
-        key = (started.name, jsontext.fingerprint(started.arguments))
+        key = call_key(started.name, started.arguments)
         return CachedCall(path, key, started.repeatable, finished.value, finished.error)

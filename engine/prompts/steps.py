@@ -1,5 +1,6 @@
 """The prompt of an agent loop. It is bounded, and between folds it only grows at the end, so it stays cached."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -97,7 +98,9 @@ class PromptBuilder:
         `reply_to` continues a complete user turn to where the model's answer starts.
         """
         if not self._tokens or len(self._tokens) > self.budget:
-            turn = [*self._head, *self._snapshot(variables), *self._task]
+            is_slow = any(map(is_table, variables.values()))
+            shown = await asyncio.to_thread(self._snapshot, variables) if is_slow else self._snapshot(variables)
+            turn = [*self._head, *shown, *self._task]
             self._tokens = await reply_to(turn)
             if len(self._tokens) + len(self._latest) <= self.budget:
                 self._tokens = self._tokens + self._latest

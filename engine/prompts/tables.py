@@ -19,7 +19,16 @@ _SAMPLED_ROWS, _SAMPLED_PROSE = 2000, 100
 _PROSE_WORDS = 5
 _UNSPACED = re.compile("[\u3040-\u9fff]")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
-_TYPES = {"int": "BIGINT", "uint": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "date": "DATE", "time": "TIME"}
+_TYPES = {
+    "string": "TEXT",
+    "map": "MAP",
+    "int": "BIGINT",
+    "uint": "BIGINT",
+    "double": "DOUBLE",
+    "bool": "BOOLEAN",
+    "date": "DATE",
+    "time": "TIME",
+}
 _TYPES |= {"timestamp": "TIMESTAMP", "decimal": "DECIMAL", "list": "LIST", "struct": "STRUCT", "duration": "INTERVAL"}
 
 
@@ -73,7 +82,7 @@ def schema_text(table: Table, values: bool = True) -> str:
 
 
 def _sql_type(kind: Any) -> str:
-    return _TYPES.get(re.split(r"[^a-z]", str(kind).removeprefix("large_"))[0], "TEXT")
+    return _TYPES.get(re.split(r"[^a-z]", str(kind).removeprefix("large_"))[0], "BLOB")
 
 
 def _values(column: Any) -> str:
@@ -81,14 +90,14 @@ def _values(column: Any) -> str:
     import pyarrow.compute as pc
 
     kind, nulls = _sql_type(column.type), say("nulls") if column.null_count else ""
-    if kind in ("LIST", "STRUCT") or column.null_count == len(column):
+    if kind in ("LIST", "STRUCT", "MAP", "BLOB", "INTERVAL") or column.null_count == len(column):
         return nulls
     distinct = column.slice(0, _SAMPLED_ROWS).drop_null().unique()
     if len(distinct) <= _FEW_VALUES:
         distinct = column.drop_null().unique()
     if kind not in ("TEXT", "BOOLEAN") and len(distinct) > _SAMPLES:
-        ends = pc.min_max(column) if kind != "INTERVAL" else None
-        low, high = _spelled(pa.array([ends["min"], ends["max"]], column.type) if ends else distinct[:2])
+        ends = pc.min_max(column)
+        low, high = _spelled(pa.array([ends["min"], ends["max"]], column.type))
         return say("range", low=low, high=high) + nulls
     shown = _spelled(distinct[: _FEW_VALUES + 1])
     is_all = len(shown) <= _FEW_VALUES and not any(text.endswith("...'") for text in shown)

@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from treadle.engine.data.table import fingerprint_of
+from treadle.grammars import jsontext
+
+
+def call_key(name: str, arguments: Mapping[str, Any]) -> tuple[str, str]:
+    """What two calls share if they are the same call."""
+    return name, jsontext.fingerprint({key: fingerprint_of(value) for key, value in arguments.items()})
 
 
 class CachedCall(NamedTuple):
