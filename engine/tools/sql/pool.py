@@ -112,23 +112,6 @@ class SqlPool:
     ) -> Table | Wanted:
         """The query's result, or the next values that `answers` lacks. Raises QueryError or StepError."""
         self.start()
-        stop, loop = threading.Event(), asyncio.get_running_loop()
-        try:
-            return await loop.run_in_executor(
-                self._threads, self._execute, query, tables, parameters, answers, limits, stop
-            )
-        finally:
-            stop.set()
-
-    def _execute(
-        self,
-        query: Query,
-        tables: Mapping[str, Table],
-        parameters: Mapping[str, Any],
-        answers: Mapping[Leaf, Mapping[str, Any]],
-        limits: Limits,
-        stop: threading.Event,
-    ) -> Table | Wanted:
         keys = {name: (table.serial, query.columns) for name, table in tables.items()}
         makers = {keys[name]: lambda table=table: table.typed(query.columns) for name, table in tables.items()}
         request = {
@@ -141,6 +124,15 @@ class SqlPool:
             "items": limits.items,
             "memory": limits.memory_bytes,
         }
+        stop, loop = threading.Event(), asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._threads, self._run, request, makers, limits, stop)
+        finally:
+            stop.set()
+
+    def _run(
+        self, request: dict[str, Any], makers: Mapping[Any, Any], limits: Limits, stop: threading.Event
+    ) -> Table | Wanted:
         worker = self._take()
         try:
             reply, result = worker.run(request, makers, limits, stop)
