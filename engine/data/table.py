@@ -108,7 +108,7 @@ def part_hash(data: Any) -> str:
 def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
     import pyarrow as pa
 
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
     with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
         stream.write_table(rows)
     return part_hash(data := sink.getvalue()), data

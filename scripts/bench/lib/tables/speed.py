@@ -16,7 +16,7 @@ import duckdb
 import treadle
 from lib.shared import common
 
-QUERY = "SELECT region, round(sum(amount)) AS total FROM {} GROUP BY region ORDER BY region"
+QUERY = "SELECT region, sum(amount) AS total FROM {} GROUP BY region ORDER BY region"
 PROGRAM = [{"op": "read", "sql": QUERY.format("sales")}]
 _ROWS = """SELECT n AS id, 'region ' || hash(n) % 12 AS region, DATE '2020-01-01' + (hash(n, 1) % 1500)::INT AS day,
 (hash(n, 2) % 100000 / 100)::DECIMAL(9, 2) AS amount, 'item ' || hash(n, 3) % 50000 AS note FROM range({}) AS t(n)"""
@@ -33,6 +33,11 @@ def _stored_bytes(store: Path) -> int:
     return sum(file.stat().st_size for file in store.parent.glob(f"{store.name}*") if file.is_file())
 
 
+def _in_cents(rows: list[dict[str, Any]]) -> dict[str, int]:
+    """The last digits of a sum of floats depend on the order in which they were added."""
+    return {row["region"]: round(row["total"] * 100) for row in rows}
+
+
 def measure(rows: int, repeats: int, folder: Path) -> dict[str, float]:
     """Median seconds of each way, taken in turns. Each run of Treadle has a new store, so it writes the whole table."""
     file, program = folder / f"{rows}.csv", folder / "program.json"
@@ -43,7 +48,7 @@ def measure(rows: int, repeats: int, folder: Path) -> dict[str, float]:
 
     def run(runtime: treadle.Runtime) -> None:
         result = runtime.run(program=PROGRAM, inputs={"sales": treadle.load_table(file)})
-        if result.answer != expected:
+        if _in_cents(result.answer or []) != _in_cents(expected):
             raise SystemExit(f"the sums differ from DuckDB's: {result.error or result.answer}")
 
     def command(*arguments: Any) -> None:
