@@ -62,8 +62,9 @@ def test_an_engine_that_dies(long_run, tmp_path):
     children = long_run.children(recursive=True)
     next(child for child in children if "EngineCor" in child.name()).kill()
     out, err = long_run.communicate(timeout=60)
-    assert (long_run.returncode, out, err.count("\n")) == (1, "", 1), err
+    assert (long_run.returncode, out, err.count("\n")) == (1, "", 2), err
     assert err.startswith("treadle: the vLLM engine died")
+    assert err.endswith("called at step 1: mark({}): done\n")
     assert_gone(children)
 
 
