@@ -59,6 +59,11 @@ def dump(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=_from_array)
 
 
+def unquoted(value: Any) -> str:
+    """A text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else dump(value)
+
+
 def levels(value: Any) -> Iterator[list[Any]]:
     """The lists and objects in `value`, one nesting level at a time. Raises ValueError past the nesting limit."""
     level = [value]

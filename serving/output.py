@@ -50,7 +50,7 @@ def report(result: Result, stdout: TextIO, as_json: bool, stored_as: str | None,
         print(result.model_dump_json(), file=stdout, flush=True)
     elif result.status == "done":
         if not is_saved:
-            say(result.answer if isinstance(result.answer, str) else jsontext.dump(result.answer), stdout)
+            say(jsontext.unquoted(result.answer), stdout)
         notes += _notes(result)
     for line in notes:
         print(printable(line), file=sys.stderr)

@@ -13,14 +13,10 @@ from treadle.serving.terminal import printable
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[str]:
     for name, new in after.items():
         if isinstance(new, list) and isinstance(old := before[name] or [], list):
-            yield from (f"- {name}: {_shown(entry)}" for entry in old if entry not in new)
-            yield from (f"+ {name}: {_shown(entry)}" for entry in new if entry not in old)
+            yield from (f"- {name}: {jsontext.unquoted(entry)}" for entry in old if entry not in new)
+            yield from (f"+ {name}: {jsontext.unquoted(entry)}" for entry in new if entry not in old)
         elif new != before[name]:
-            yield f"  {name}: {_shown(new)}"
-
-
-def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dump(value)
+            yield f"  {name}: {jsontext.unquoted(new)}"
 
 
 def _ask(prompt: str) -> str:

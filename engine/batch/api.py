@@ -21,7 +21,7 @@ from treadle.engine.interpreter.checker import Checker
 from treadle.engine.runtime.options import plain_inputs
 from treadle.engine.runtime.resources import Resources
 from treadle.engine.runtime.spec import Caller, with_program
-from treadle.engine.tools.grants import File, ProgramSpec, Routine, load_program
+from treadle.engine.tools.grants import File, ProgramSpec, load_program
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 
@@ -114,7 +114,7 @@ async def to_file(
     resources: Resources, rows: Rows, output: File, options: Mapping[str, Any], caller: Caller
 ) -> BatchSummary:
     async with _batch(resources, await in_thread(_source, rows, options, True), options, caller) as batch:
-        routines = {name: target for name, target in resources.grants.callables.items() if isinstance(target, Routine)}
+        routines = resources.grants.routines
         parts: dict[str, Any] = {f"the routine {name}": routine.spec for name, routine in routines.items()}
         parts |= {"--requests": batch.config.requests, "--decimal": (options.get("reading") or {}).get("decimal")}
         model = resources.settings.portable()["model"]

@@ -17,6 +17,7 @@ from treadle.engine.batch.job import Batch, Result
 from treadle.engine.batch.output import Layout, OutputFile, cells_of, changed
 from treadle.engine.batch.summary import BatchSummary, Tally
 from treadle.engine.core.threads import in_thread
+from treadle.engine.data.writing import draft_of
 from treadle.grammars.errors import Conflict, UsageError
 
 
@@ -98,7 +99,7 @@ class _Job:
             checkpoint.mark(self._layout.header, rewriting=False)
             return self.path
         checkpoint.mark(self._layout.header, rewriting=True)
-        (draft := self.path.with_name(f".{self.path.name}.part")).unlink(missing_ok=True)
+        (draft := draft_of(self.path)).unlink(missing_ok=True)
         draft.touch(self.path.stat().st_mode)
         return draft
 

@@ -34,7 +34,7 @@ class BatchSummary(Record):
 
 
 def _plain(value: Any) -> Any:
-    text = (value if isinstance(value, str) else jsontext.dump(value)).strip().casefold()
+    text = jsontext.unquoted(value).strip().casefold()
     try:
         return jsontext.parse(text)
     except ValueError:

@@ -11,7 +11,7 @@ SHORT = SHORT_TEXT
 _MAX_KEYS = 40
 
 
-def _whole(value: Any, room: int) -> bool:
+def is_shown_whole(value: Any, room: int = SHORT) -> bool:
     pending = [value]
     while pending and room >= 0:
         node = pending.pop()
@@ -26,30 +26,26 @@ def _whole(value: Any, room: int) -> bool:
     return room >= 0
 
 
-def is_shown_whole(value: Any, room: int = SHORT) -> bool:
-    return _whole(value, room)
-
-
 def _sketch(value: Any, room: int, depth: int = 0) -> str:
-    if (depth and _whole(value, room)) or not isinstance(value, str | list | dict) or not value:
+    if (depth and is_shown_whole(value, room)) or not isinstance(value, str | list | dict) or not value:
         return jsontext.dump(value)[: 2 * room + 40]
     if isinstance(value, str):
         return jsontext.dump(f"{value[:room]}...")
     if depth > 2:
         return "[...]" if isinstance(value, list) else "{...}"
     if isinstance(value, list):
-        shown = 3 if all(_whole(item, room // 4) for item in value[:3]) else 1
+        shown = 3 if all(is_shown_whole(item, room // 4) for item in value[:3]) else 1
         parts = [_sketch(item, room // shown, depth + 1) for item in value[:shown]]
         return f"[{', '.join(parts)}{', ...' if len(value) > shown else ''}]"
     entries = list(islice(value.items(), _MAX_KEYS if depth < 2 else 5))
-    share = max(room // max(sum(not _whole(item, 16) for _, item in entries), 1), 16)
+    share = max(room // max(sum(not is_shown_whole(item, 16) for _, item in entries), 1), 16)
     parts = [f"{jsontext.dump(key[:60])}: {_sketch(item, share, depth + 1)}" for key, item in entries]
     return f"{{{', '.join(parts)}{', ...' if len(value) > len(entries) else ''}}}"
 
 
 def describe(value: Any, room: int = SHORT) -> str:
     """A small value itself, and a large one as its type, its size and its start, on one line."""
-    return jsontext.dump(value) if _whole(value, room) else outline(value, room)
+    return jsontext.dump(value) if is_shown_whole(value, room) else outline(value, room)
 
 
 def outline(value: Any, room: int = SHORT) -> str:

@@ -26,7 +26,7 @@ JSON_LINES_SUFFIXES = frozenset({".jsonl", ".ndjson"})
 _PACKED_TABLES = readers.TYPED_SUFFIXES | {".xlsx"}
 _BINARY = (
     ".7z .avi .bin .bmp .db .doc .dll .epub .exe .gif .gz .heic .ico .jpeg .jpg .mov .mp3 .mp4 .npy .odp .ods .odt "
-    ".pkl .png .ppt .pptx .pyc .rar .rtf .safetensors .so .sqlite .tar .tif .tiff .wav .webp .xls .xz .zip"
+    ".pkl .png .ppt .pyc .rar .rtf .safetensors .so .sqlite .tar .tif .tiff .wav .webp .xls .xz .zip"
 )
 _DEFAULTS = ReadOptions()
 
@@ -54,7 +54,7 @@ def announce(name: str, notes: Iterable[str]) -> list[str]:
 
 def is_binary(path: Path) -> bool:
     """Whether a file's suffix marks it as a kind that cannot be read."""
-    return path.suffix.lower() in _BINARY.split() and path.suffix.lower() not in documents.SUFFIXES
+    return path.suffix.lower() in _BINARY.split()
 
 
 @contextmanager

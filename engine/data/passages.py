@@ -159,7 +159,7 @@ def cite(passages: Sequence[Passage], question: str, answer: Any, most: int = 3)
 
     An answer without words of its own, such as a choice, gets the passages nearest to the question.
     """
-    text = answer if isinstance(answer, str) else jsontext.dump(answer)
+    text = jsontext.unquoted(answer)
     asked, said = set(terms(question)), set(terms(text))
     words = r"\s+".join(map(re.escape, text.strip().rstrip(".").split()))
     exact = re.compile(rf"(?<![0-9a-z]){words}(?![0-9a-z])", re.IGNORECASE)

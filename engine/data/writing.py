@@ -31,11 +31,16 @@ def csv_line(values: Iterable[Any], delimiter: str = ",") -> str:
     return line.getvalue()
 
 
+def draft_of(path: Path) -> Path:
+    """Where a file is written until it is whole."""
+    return path.with_name(f".{path.name}.part")
+
+
 def write_columnar(table: "pa.Table", path: Path, publishing: Callable[[Path], None] | None = None) -> None:
     """Writes a Parquet or an Arrow file. It is a draft, which `publishing` is shown, until it is whole."""
     from pyarrow import feather, parquet
 
-    draft = path.with_name(f".{path.name}.part")
+    draft = draft_of(path)
     try:
         draft.touch(path.stat().st_mode if path.exists() else 0o666)
         (parquet.write_table if path.suffix.lower() == ".parquet" else feather.write_feather)(table, str(draft))

@@ -112,4 +112,4 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
         return Value([entry for part in found for entry in part])
     if each.task == question.task and len(found) == 1:
         return Value(found[0])
-    return leaf_texts.notes_text([note if isinstance(note, str) else jsontext.dump(note) for note in found])
+    return leaf_texts.notes_text([jsontext.unquoted(note) for note in found])

@@ -118,8 +118,8 @@ async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value
 
 def _counts(instruction: Loop, results: list[Any]) -> dict[str, int] | None:
     leaves = [step for step in instruction.do if isinstance(step, Call) and step.task and step.type.labels]
-    spelled = [[x if isinstance(x, str) else jsontext.dump(x) for x in leaf.type.labels or ()] for leaf in leaves]
+    spelled = [[jsontext.unquoted(x) for x in leaf.type.labels or ()] for leaf in leaves]
     if not leaves or not all(isinstance(result, str | int | float | None) for result in results):
         return None
-    counts = Counter(x if isinstance(x, str) else jsontext.dump(x) for x in results if x is not None)
+    counts = Counter(jsontext.unquoted(x) for x in results if x is not None)
     return next(({x: counts[x] for x in labels} for labels in reversed(spelled) if counts.keys() <= set(labels)), None)

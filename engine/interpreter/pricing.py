@@ -28,7 +28,7 @@ async def check(frame: Frame, path: str, materials: Sequence[Any], each: int, qu
         raise StepError(str(refused.error), retryable=False)
     run.budget.check_items(len(materials))
     encode = (await run.model.decoder()).vocabulary.encode
-    texts = [material if isinstance(material, str) else as_text(material) for material in materials]
+    texts = list(map(as_text, materials))
     sample = "".join(text[:_SAMPLED_CHARS] for text in texts[:: max(len(texts) // _SAMPLED_ITEMS, 1)])
     tokens = sum(map(len, texts)) * len(encode(sample)) // max(len(sample), 1) + len(texts) * (
         each + len(encode(question))

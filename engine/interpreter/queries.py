@@ -124,10 +124,7 @@ async def _answer(frame: Frame, path: str, leaf: Leaf, texts: Sequence[str]) -> 
         path=path,
         over=f"{leaf[0]}({', '.join(map(repr, leaf[1:]))})",
         items=len(texts),
-        counts={
-            label if isinstance(label, str) else jsontext.dump(label): results.count(label)
-            for label in call.type.labels or ()
-        },
+        counts={jsontext.unquoted(label): results.count(label) for label in call.type.labels or ()},
         not_found=[],
         skipped=[],
         rows=list(texts),

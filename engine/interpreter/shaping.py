@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from treadle.engine.data.table import Table
-from treadle.grammars import jsontext
+from treadle.grammars.jsontext import unquoted
 from treadle.grammars.types import ValueType
 
 _ROWS: tuple[dict[str, Any], ...] = ({}, {"type": "array"}, {"type": "array", "items": {"type": "object"}})
@@ -44,13 +44,9 @@ def _forms(table: Table, returns: ValueType) -> Iterator[Any]:
         if len(rows) == 1:
             yield cells[0]
     if "object" in returns.kinds:
-        is_mapping = width == 2 and len({_text(row[0]) for row in cells}) == len(rows)
-        mapping = [{_text(key): value for key, value in cells}] if is_mapping else []
+        is_mapping = width == 2 and len({unquoted(row[0]) for row in cells}) == len(rows)
+        mapping = [{unquoted(key): value for key, value in cells}] if is_mapping else []
         only = rows if len(rows) == 1 else []
         yield from [*only, *mapping] if "properties" in returns.core or not mapping else [*mapping, *only]
-    lines = [", ".join(map(_text, row)) for row in cells]
+    lines = [", ".join(map(unquoted, row)) for row in cells]
     yield lines if "array" in returns.kinds else "\n".join(lines) if "string" in returns.kinds else rows
-
-
-def _text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else jsontext.dump(cell)

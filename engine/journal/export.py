@@ -65,7 +65,7 @@ def _parts(expr: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _mentions(text: str, value: Any) -> bool:
-    spelled = value if isinstance(value, str) else jsontext.dump(value)
+    spelled = jsontext.unquoted(value)
     return bool(spelled.strip() and re.search(rf"(?<![0-9a-z]){re.escape(spelled)}(?![0-9a-z])", text, re.IGNORECASE))
 
 

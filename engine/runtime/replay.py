@@ -15,14 +15,13 @@ from treadle.engine.runtime.resume import Amendments
 from treadle.engine.runtime.runner import Runner
 from treadle.engine.runtime.setups import stand_ins
 from treadle.engine.runtime.spec import Caller, RunSpec
-from treadle.engine.tools.grants import Routine
 
 
 async def replay(resources: Resources, run_id: str, amendments: Amendments, caller: Caller) -> Replay:
     """Replays a run with the routines that are granted now. It needs the tokenizer, but no model and no tools."""
     history = resources.required_store().history(scoped(caller.scope, run_id))
     setup, recorded = history.setup, history.result
-    routines = {name: target for name, target in resources.grants.callables.items() if isinstance(target, Routine)}
+    routines = resources.grants.routines
     request, callables = amendments.applied(history.request), stand_ins(setup) | routines
     steps, unknown = [], []
 

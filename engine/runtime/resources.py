@@ -74,10 +74,9 @@ class Resources:
 
     async def _connect(self) -> None:
         await self.grants.connect()
-        for name, target in self.grants.callables.items():
-            if isinstance(target, Routine):
-                checker = Checker(f"the routine {name}", self.grants.callables, self.grants.folders)
-                checker.check(target.program.instructions, target.parameters)
+        for name, routine in self.grants.routines.items():
+            checker = Checker(f"the routine {name}", self.grants.callables, self.grants.folders)
+            checker.check(routine.program.instructions, routine.parameters)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that `close` cancels and waits for."""

@@ -46,16 +46,17 @@ async def run_request(resources: Resources, request: RunRequest, caller: Caller)
 
 async def run_new(resources: Resources, spec: RunSpec) -> Result:
     """Opens the record of a new run, unless it is not to be stored, and runs it."""
+    store = resources.store if spec.caller.stored else None
     if tables := [value for value in spec.inputs.values() if isinstance(value, Table)]:
         resources.sql.start()
-        if resources.store and spec.caller.stored:
+        if store:
             await asyncio.to_thread(lambda: [table.parts for table in tables])
-    if not (resources.store and spec.caller.stored):
+    if not store:
         if gated := [name for name, target in spec.callables.items() if isinstance(target, Tool) and target.approval]:
             raise UsageError(f"{gated[0]} needs approval, which only a stored run can wait for")
         return await Runner(spec, resources).run(spec.started(None))
     started = spec.started(setup_of(spec, resources))
-    with resources.store.creating(spec.caller.scope, started) as recorder:
+    with store.creating(spec.caller.scope, started) as recorder:
         return await Runner(spec, resources, recorder).run(started)
 
 

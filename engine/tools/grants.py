@@ -119,6 +119,10 @@ class Grants:
         if self.callables.setdefault(target.signature.name, target) is not target:
             raise UsageError(f"two tools or routines are both named {target.signature.name}")
 
+    @property
+    def routines(self) -> dict[str, Routine]:
+        return {name: target for name, target in self.callables.items() if isinstance(target, Routine)}
+
     async def connect(self) -> None:
         """Adds the MCP servers' tools, or raises UsageError and adds none. A shared name gets its server's prefix."""
         if not self._servers:
