@@ -1,52 +1,94 @@
-"""The seeded tasks. The tuning and test splits share no row of data."""
+"""The families' tasks, each family in one fixed order. The tuning and test splits share no row of data."""
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice, zip_longest
 from pathlib import Path
 from random import Random
+from typing import TypeVar
 
-from lib.tasks import generated_tasks, public_tasks
-from lib.tasks.public_tasks import Row
-from lib.tasks.task import Task
-from treadle import load
+from lib.tables import wikitables
+from lib.tables.question import public_rows
+from lib.tasks.families import bfcl, code, generated, questions, rows, toolkits, workbench
+from lib.tasks.task import Row, Task
 
-SIZES = {"test": 20, "tune": 5}
+T = TypeVar("T")
+PUBLIC = ("calls", "irrelevance", "workbench", "wikitables", "squad2", "hotpotqa", "words", "bbh", "mbpp", "rows")
+FAMILIES = (*PUBLIC, "generated")
+_MADE = range(40)
+"""How many tasks there are of each kind that is put together here."""
 
 
-def suite(data: Path, split: str, seed: int) -> list[Task]:
-    """The families take turns, so that any start of the list is balanced."""
-    random = Random(f"{split} {seed}")
+def in_turns(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+    """Takes from each group in turn, so that any start of the result is balanced."""
+    return (item for turn in zip_longest(*groups) for item in turn if item is not None)
 
-    def rows(name: str) -> list[Row]:
+
+def _shuffled(items: Iterable[T]) -> list[T]:
+    return Random(0).sample(listed := list(items), len(listed))
+
+
+def _balanced(tasks: Iterable[Task]) -> Iterator[Task]:
+    subsets: dict[str, list[Task]] = {}
+    for task in tasks:
+        subsets.setdefault(task.subset, []).append(task)
+    return in_turns(_shuffled(subsets.values()))
+
+
+class Suite:
+    """Each family is the method of its name."""
+
+    def __init__(self, data: Path, split: str) -> None:
+        self._data, self._split = data, split
+
+    def first(self, count: int, families: Iterable[str]) -> list[Task]:
+        """So many tasks of each family. A larger draw includes a smaller."""
+        return list(in_turns(islice(getattr(self, family)(), count) for family in families))
+
+    def _rows(self, name: str) -> list[Row]:
         """Every fourth row is for tuning."""
-        kept = [row for n, row in enumerate(load(data / f"{name}.jsonl")) if (n % 4 == 0) == (split == "tune")]
-        return random.sample(kept, len(kept))
+        found = enumerate(public_rows(self._data, name))
+        return _shuffled(row for n, row in found if (n % 4 == 0) == (self._split == "tune"))
 
-    def taking(*names: str) -> Iterator[Row]:
-        pools = {name: iter(rows(name)) for name in dict.fromkeys(names)}
-        return (next(pools[names[n % len(names)]]) for n in range(SIZES[split]))
+    def _of(self, make: Callable[[Row], Task], name: str) -> list[Task]:
+        return [replace(make(row), subset=name) for row in self._rows(name)]
 
-    sentiment, domains = rows("sentiment"), rows("clinc_domain")
-    calls = taking("bfcl_simple", "bfcl_multiple", "bfcl_parallel")
-    runnable = (row for row in rows("mbpp") if not row["setup"] and public_tasks.passes(row["gold"], row["tests"]))
+    def calls(self) -> Iterable[Task]:
+        return in_turns(self._of(bfcl.task, f"bfcl_{kind}") for kind in ("simple", "multiple", "parallel"))
 
-    def table(n: int) -> Task:
-        if n % 2:
-            return public_tasks.domain_rows(f"rows-{n}", domains, random, most_common=n % 4 == 1)
-        return public_tasks.sentiment_rows(f"rows-{n}", random.sample(sentiment, 12), random, filtered=n % 4 == 2)
+    def irrelevance(self) -> Iterable[Task]:
+        return map(bfcl.task, self._rows("bfcl_irrelevance"))
 
-    def tools(n: int) -> Task:
-        if n % 3 == 2:
-            return public_tasks.function_calls(next(calls))
-        return generated_tasks.tool_task(f"tools-{n}", random, n - n // 3)
+    def workbench(self) -> Iterable[Task]:
+        return _balanced(workbench.task(row, self._data / "workbench") for row in self._rows("workbench/tasks"))
 
-    count = range(SIZES[split])
-    families = [
-        [public_tasks.multi_hop(row) for row in taking("hotpotqa")],
-        [public_tasks.word_problem(row) for row in taking("gsm8k", "svamp", "mgsm_zh", "gsm8k", "svamp")],
-        [table(n) for n in count],
-        [tools(n) for n in count],
-        [public_tasks.programming(row) for row in islice(runnable, len(count))],
-        [generated_tasks.nested_task(f"nested-{n}", random, n, sentiment) for n in count],
-    ]
-    return [task for turn in zip(*families, strict=True) for task in turn]
+    def wikitables(self) -> Iterable[Task]:
+        return map(questions.about_a_table, _shuffled(wikitables.questions(self._split, self._data)))
+
+    def squad2(self) -> Iterable[Task]:
+        return _balanced(map(questions.about_a_passage, self._rows("squad2")))
+
+    def hotpotqa(self) -> Iterable[Task]:
+        return map(questions.multi_hop, self._rows("hotpotqa"))
+
+    def words(self) -> Iterable[Task]:
+        return in_turns(self._of(questions.word_problem, name) for name in ("gsm8k", "svamp", "mgsm_zh"))
+
+    def bbh(self) -> Iterable[Task]:
+        return _balanced(map(questions.puzzle, self._rows("bbh")))
+
+    def mbpp(self) -> Iterable[Task]:
+        return map(code.task, filter(code.is_runnable, self._rows("mbpp")))
+
+    def rows(self) -> Iterable[Task]:
+        reviews, requests = self._rows("sentiment"), self._rows("clinc_domain")
+        for n in _MADE:
+            yield rows.of_reviews(f"reviews-{self._split}-{n}", reviews, filtered=n % 2 == 1)
+            yield rows.of_requests(f"requests-{self._split}-{n}", requests, most_common=n % 2 == 1)
+
+    def generated(self) -> Iterable[Task]:
+        """Half are look-ups in the toolkits, while those last."""
+        reviews, split = self._rows("sentiment"), self._split
+        chains = (generated.tool_task(f"tools-{split}-{n}", n) for n in _MADE)
+        nested = (generated.nested_task(f"nested-{split}-{n}", n, reviews) for n in _MADE)
+        return in_turns([_shuffled(toolkits.tasks(split)), in_turns([chains, nested])])

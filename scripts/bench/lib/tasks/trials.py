@@ -1,98 +1,104 @@
-"""Runs one method on tasks, and notes what each run gave and cost."""
+"""Runs one method on many trials at once, and notes what each run gave and cost."""
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
-from lib.shared import common
-from lib.tasks import baselines
-from lib.tasks.baselines import MAX_STEPS
-from lib.tasks.public_tasks import CODE_TOOL
-from lib.tasks.task import Task, Trial
-from treadle.engine.core import events
-from treadle.engine.core.paths import WRITING
-from treadle.engine.core.requests import RunRequest
-from treadle.engine.core.settings import Limits, Settings
-from treadle.engine.llm.backends.protocol import Backend
-from treadle.engine.runtime.resources import Resources
-from treadle.engine.runtime.runner import run_request
-from treadle.engine.runtime.spec import Caller
-from treadle.engine.tools.grants import Grants
+import httpx
 
-Record = dict[str, Any]
+from lib.tasks.methods import chat, product
+from lib.tasks.methods.server import Server, Session, Stopped, Template
+from lib.tasks.task import Record, Trial
+
+BASELINES = {"native": chat.native, "direct": chat.direct}
+METHODS = ("treadle", *BASELINES)
+Solver = Callable[[Trial], Awaitable[Record]]
+template_of = cache(Template)
 
 
-async def _treadle(resources: Resources, trial: Trial) -> Record:
-    task, seen = trial.task, list[events.Event]()
-    request = RunRequest(task=task.text, inputs=task.inputs, returns=task.returns)
-    grants = Grants([*trial.tools, *[CODE_TOOL] * task.code])
-    result = await run_request(resources, request, Caller(seen.append, tools=grants))
-    outputs = [event for event in seen if isinstance(event, events.Decoded)]
-    usage, vocabulary = result.usage, resources.engine().result().vocabulary
-    calls = (e for e in seen if isinstance(e, events.StepStarted) and e.instruction.op == "call")
-    ends = {event.path + WRITING: event for event in seen if isinstance(event, events.StepFinished)}
-    return {
-        "answer": result.answer,
-        "error": result.error,
-        "steps": sum(not event.discarded for event in outputs),
-        "discarded": usage.discarded_outputs,
-        "total_tokens": sum(len(event.prompt) + len(event.output.tokens) for event in outputs),
-        "computed_tokens": usage.prompt_tokens - usage.cached_tokens + usage.decoded_tokens,
-        "depth": max((len(e.stack) - bool(getattr(e.instruction, "name", None)) for e in calls), default=0),
-        "trace": "\n".join(
-            f"{e.path} {vocabulary.decode(e.output.tokens)} => {e.discarded or _outcome(ends.get(e.path))}"
-            for e in outputs
-        ),
-    }
+def prompts_of(method: str) -> Any:
+    """What a method is given beside the task."""
+    return product.LIMITS if method == "treadle" else chat.PROMPTS
 
 
-def _outcome(end: events.StepFinished | None) -> str:
-    return (end.error or str(list(end.changed.values()))[1:-1][:200]) if end else ""
+@dataclass(frozen=True)
+class Engine:
+    url: str
+    model: str
+    salt: str = ""
+    """Requests share the prefix cache only with those that have the same salt."""
 
 
-async def _baseline(method: str, backend: Backend, trial: Trial) -> Record:
-    agent = baselines.Agent(metered := common.Metered(backend), trial, method)
-    start, answer, error = len(agent.tokens), None, None
+async def _card(client: httpx.AsyncClient) -> Any:
+    return (await client.get("/v1/models", timeout=60)).raise_for_status().json()["data"][0]
+
+
+async def _baseline(method: str, server: Server, trial: Trial) -> Record:
+    session = Session(server)
     try:
-        answer = await baselines.METHODS[method](agent)
-    except baselines.Failed as failure:
-        error = str(failure)
-    total = sum(len(sent.request.prompt) + sent.passes for sent in metered.sent)
-    return {
-        "answer": answer,
-        "error": error,
-        "steps": agent.steps,
-        "discarded": agent.discarded,
-        "total_tokens": total,
-        "computed_tokens": total - sum(sent.cached for sent in metered.sent),
-        "depth": 0,
-        "trace": backend.chat.vocabulary.decode(agent.tokens[start:]),
-    }
+        record = {"status": "done", **await BASELINES[method](session, trial)}
+    except Stopped as stop:
+        record = dict(zip(("status", "error"), stop.args, strict=True))
+    return record | {key: getattr(session, key) for key in ("trace", "computed", "decoded", "outputs", "discarded")}
 
 
-async def run_all(
-    method: str, backend: Backend, trials: Sequence[tuple[Task, str]], load: int, done: Callable[[Record], None]
-) -> None:
-    """Each record's `share` is the wall time since the one before it, so shares add up even across a resume."""
-    resources, turns = (
-        Resources(Settings(), Limits(instructions=MAX_STEPS), Grants(), False, backend),
-        asyncio.Semaphore(load),
-    )
-    last = time.perf_counter()
+async def _runtime(engine: Engine, allow_code: bool, stack: AsyncExitStack) -> product.Runtime:
+    runtime = product.Runtime(engine=engine.url, model=engine.model, store=False, allow_code=allow_code)
+    runtime.salt = engine.salt
+    await asyncio.to_thread((await stack.enter_async_context(runtime)).start)
+    return runtime
 
-    async def one(task: Task, fault: str) -> None:
-        nonlocal last
-        async with turns:
-            trial, began = Trial(task, fault), time.perf_counter()
-            record = await (_treadle(resources, trial) if method == "treadle" else _baseline(method, backend, trial))
+
+@asynccontextmanager
+async def solver(method: str, engine: Engine, trials: Sequence[Trial]) -> AsyncIterator[Solver]:
+    """Starts all that the trials need, so that none is timed while something loads."""
+    async with AsyncExitStack() as stack:
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        client = httpx.AsyncClient(base_url=engine.url, timeout=None, trust_env=False, limits=limits)
+        card = await _card(await stack.enter_async_context(client))
+        if method != "treadle":
+            server = Server(client, template_of(engine.model), card["id"], card["max_model_len"], engine.salt)
+            yield partial(_baseline, method, server)
+            return
+        kinds = {trial.task.aid == "test_code" for trial in trials}
+        runtimes = {allow_code: await _runtime(engine, allow_code, stack) for allow_code in kinds}
+
+        async def solve(trial: Trial) -> Record:
+            record = await product.run(runtimes[trial.task.aid == "test_code"], trial)
+            if record["status"] == "failed":
+                await _card(client)  # a run that failed for want of a server is not saved
+            return record
+
+        yield solve
+
+
+class Clock:
+    """Divides wall time evenly among the trials that are running, so that their shares add up to it."""
+
+    def __init__(self) -> None:
+        self._running, self._share, self._then = 0, 0.0, time.perf_counter()
+
+    def read(self, joining: int) -> tuple[float, float]:
+        """The time, and the share that one trial running all along would have had."""
         now = time.perf_counter()
-        record |= {"id": task.id, "family": task.family, "fault": fault, "faults": trial.faults}
-        record |= {"seconds": now - began, "share": now - last}
-        last = now
-        done({**record, "solved": await asyncio.to_thread(task.check, record["answer"], trial.calls)})
+        self._share += (now - self._then) / max(self._running, 1)
+        self._running, self._then = self._running + joining, now
+        return now, self._share
 
-    try:
-        await asyncio.gather(*(one(task, fault) for task, fault in trials))
-    finally:
-        await resources.close()
+
+async def run_all(solve: Solver, trials: Sequence[Trial], load: int, done: Callable[[Trial, Record], None]) -> None:
+    waiting, clock = iter(trials), Clock()
+
+    async def work() -> None:
+        for trial in waiting:
+            began, before = clock.read(+1)
+            record = await solve(trial)
+            ended, after = clock.read(-1)
+            timing = {"seconds": ended - began, "share": after - before, "load": min(load, len(trials))}
+            done(trial, {"id": trial.task.id, **record, "calls": trial.calls, "faults": trial.faults, **timing})
+
+    await asyncio.gather(*(work() for _ in range(load)))

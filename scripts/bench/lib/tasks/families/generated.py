@@ -3,7 +3,8 @@
 from random import Random
 from typing import Any
 
-from lib.tasks.task import Task, number_is, text_is
+from lib.tasks.answers import number_is, text_is
+from lib.tasks.task import Task
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.signatures import Signature
 
@@ -58,8 +59,13 @@ class World:
         return lookup(f"archived_{name.partition('_')[2]}", f"{description[:-1]}, from the archive.", parameter, table)
 
 
-def tool_task(name: str, random: Random, shape: int) -> Task:
-    w = World(random)
+def _task(name: str, subset: str, text: str, gold: Any, tools: list[Tool], **more: Any) -> Task:
+    returns, check = ("text", text_is(gold)) if isinstance(gold, str) else ("integer", number_is(gold))
+    return Task(name, "generated", text, returns, gold, check, subset, tools=lambda: tools, aid="calculate", **more)
+
+
+def tool_task(name: str, shape: int) -> Task:
+    w = World(random := Random(name))
     one, other = random.sample(list(w.group_of), 2)
     group, measured = w.group_of[one], f"get_{w.measure}"
     values = [w.measures[thing] for thing in w.members[group]]
@@ -78,13 +84,12 @@ def tool_task(name: str, random: Random, shape: int) -> Task:
         ),
         (f"Add up the {w.measure} of the {w.thing}s {one} and {other}.", w.measures[one] + w.measures[other], measured),
     ][shape % 5]
-    returns, check = ("text", text_is(gold)) if isinstance(gold, str) else ("integer", number_is(gold))
-    return Task(name, "tools", text, returns, check, tools=w.tools, fragile=fragile, spare=w.spare(fragile))
+    return _task(name, "tools", text, gold, w.tools, fragile=fragile, spare=w.spare(fragile))
 
 
-def nested_task(name: str, random: Random, shape: int, reviews: list[dict[str, Any]]) -> Task:
+def nested_task(name: str, shape: int, reviews: list[dict[str, Any]]) -> Task:
     """Each group needs several steps of its own, and one of those goes through the group's items."""
-    w = World(random)
+    w = World(random := Random(name))
     groups = list(w.members)
     if shape % 2:
         totals = {group: sum(w.measures[thing] for thing in things) for group, things in w.members.items()}
@@ -105,7 +110,7 @@ def nested_task(name: str, random: Random, shape: int, reviews: list[dict[str, A
         most = f"Which {w.group} has the most?"
     inputs = {f"{w.group}s": groups}
     if shape % 4 < 2:
-        return Task(name, "nested", f"{text} {most}", "text", text_is(best), inputs, tools)
+        return _task(name, "nested", f"{text} {most}", best, tools, inputs=inputs)
     gap = max(totals.values()) - min(totals.values())
     text += " What is the difference between the largest result and the smallest?"
-    return Task(name, "nested", text, "integer", number_is(gap), inputs, tools)
+    return _task(name, "nested", text, gap, tools, inputs=inputs)

@@ -5,12 +5,12 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from lib.tasks.task import Task, number_is, text_is
+from lib.tasks.answers import number_is, text_is
+from lib.tasks.task import Outcome, Task
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.descriptions import NAMED
 from treadle.grammars.signatures import Signature
 
-FAMILY = "toolkits"
 DATA = Path(__file__).with_suffix(".toml")
 
 
@@ -30,10 +30,13 @@ def _tool(signature: str, description: str, table: dict[str, Any]) -> Tool:
 
 
 def _task(name: str, text: str, gold: Any, tools: list[Tool]) -> Task:
-    if isinstance(gold, bool):
-        return Task(name, FAMILY, text, "boolean", lambda answer, calls: answer is gold and bool(calls), tools=tools)
+    def was_looked_up(outcome: Outcome) -> bool:
+        return outcome.answer is gold and bool(outcome.calls)
+
     returns, check = ("text", text_is(gold)) if isinstance(gold, str) else ("number", number_is(gold))
-    return Task(name, FAMILY, text, returns, check, tools=tools)
+    if isinstance(gold, bool):
+        returns, check = "boolean", was_looked_up
+    return Task(name, "generated", text, returns, gold, check, "toolkits", tools=lambda: tools, aid="calculate")
 
 
 def tasks(split: str) -> list[Task]:

@@ -1,0 +1,1 @@
+"""The tasks: how each family is made from its data, and what counts as solving one."""

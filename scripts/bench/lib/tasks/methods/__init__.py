@@ -1,0 +1,1 @@
+"""The ways of solving a task: Treadle, and what a user would pick instead."""
