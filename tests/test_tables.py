@@ -262,6 +262,15 @@ def test_a_batch_gets_each_rows_line_and_cells_whichever_parser_reads_it(tmp_pat
     assert [(row.line, list(row.cells.values())) for row in sources.from_file(path).rows()] == expected
 
 
+@pytest.mark.parametrize("block", [1, 7, 30, 2**20])
+def test_lines_within_a_cell_are_no_rows_wherever_the_file_is_cut(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    cell = "x\n" + "b,2\n" * 1500 + "y"  # more lines than are searched for a closing quote
+    (path := tmp_path / "a.csv").write_text(f'k,v\n5" nail,1\na,1\n"{cell}",3\nc,4\nd,5')
+    found = [(row.line, *row.values.values()) for row in sources.from_file(path).rows()]
+    assert found == [(2, '5" nail', 1), (3, "a", 1), (4, cell, 3), (1506, "c", 4), (1507, "d", 5)]
+
+
 def test_in_a_batch_a_bad_row_spoils_only_itself(tmp_path):
     (path := tmp_path / "a.csv").write_bytes(b'k,v\na,1\n"b,2\nc,3,3\nd\xe9,4\ne,5\n')
     good, *bad, last = sources.from_file(path).rows()

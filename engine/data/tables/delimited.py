@@ -1,17 +1,20 @@
 """Reads a CSV or TSV file as blocks of rows.
 
 Python's csv module defines what the cells are. Arrow's much faster parser takes each stretch of the file that is so
-regular that both agree on it.
+regular that both agree on it, and works on several stretches at once.
 """
 
 import csv
 import io
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +28,18 @@ from treadle.engine.data.tables.delimiters import ONE_COLUMN, find_delimiter
 from treadle.engine.data.tables.layout import SAMPLE, find_layout
 
 BLOCK_CHARACTERS = 2**21
+_MOST_THREADS = 4
+"""More would only wait for the checks, which see the blocks one after the other."""
+
+
+class _Stretch(NamedTuple):
+    """Some whole lines of a file."""
+
+    text: str
+    block: Block | None = None
+    """Its rows if it is regular, with its first line as line 1. They hold only if a record starts on that line."""
+    height: int = 0
+    """How many lines the block takes."""
 
 
 class DelimitedFile:
@@ -41,13 +56,14 @@ class DelimitedFile:
         given = options.delimiter or (declared and declared[1]) or ("\t" if path.suffix.lower() == ".tsv" else None)
         skipped = max(bool(declared), (options.header_row or 1) - 1)
         text = [line for line in head[skipped:] if line.strip() and not line.startswith("```")][:SAMPLE]
-        self.delimiter = given or find_delimiter(lambda mark: self._sample(mark, skipped), text, options.header_row)
+        sample = cache(partial(self._sample, skipped=skipped))
+        self.delimiter = given or find_delimiter(sample, text, options.header_row)
         above = [
             Line(n, [line.strip()]) for n, line in enumerate(head[:skipped], 1) if line.strip(f" \n{self.delimiter}")
         ]
-        self.layout = find_layout(above[bool(declared) :] + self._sample(self.delimiter, skipped), options.header_row)
+        self.layout = find_layout(above[bool(declared) :] + sample(self.delimiter), options.header_row)
         if self.delimiter == ONE_COLUMN and not options.header_row:
-            if any(len(line.cells) > 1 for mark in ",;\t|" for line in self._sample(mark, skipped)):
+            if any(len(line.cells) > 1 for mark in ",;\t|" for line in sample(mark)):
                 self.layout.notes.append("it is read as one column; if it has more, give --delimiter or --header-row")
 
     def _sample(self, delimiter: str, skipped: int) -> list[Line]:
@@ -63,33 +79,48 @@ class DelimitedFile:
         done, width = self.layout.body[0].number - 1, len(self.layout.titles)
         with open_text(self._path, self._encoding) as file:
             deque(islice(file, done), maxlen=0)
-            while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                if '"' in text and text.count('"') % 2:
-                    text += "".join(_until_quote_closes(file))
-                text += "" if text.endswith("\n") else "\n"
-                if regular := _regular_block(text, done, self.delimiter, width):
-                    block, done = regular
+            stretches = _parsed(_texts(file), self.delimiter, width)
+            for text, block, height in stretches:
+                if block:
+                    yield replace(block, lines=block.lines + done)
+                    done += height
                 else:
-                    parser = _Parser(chain(io.StringIO(text), file), done, self.delimiter, self._encoding)
-                    block = Block.of(list(parser.records(until=done + text.count("\n"))), width)
-                    done = parser.done
-                yield block
+                    done = yield from self._irregular(text, (later.text for later in stretches), done)
+
+    def _irregular(self, first: str, texts: Iterator[str], done: int) -> Generator[Block, None, int]:
+        """The rows of the first text, and of each further one that a record reaches into. Returns the last line."""
+        end = done + first.count("\n")
+
+        def lines() -> Iterator[str]:
+            nonlocal end
+            yield from io.StringIO(first)
+            for text in texts:
+                end += text.count("\n")
+                yield from io.StringIO(text)
+
+        parser = _Parser(lines(), done, self.delimiter, self._encoding)
+        while parser.done < end:
+            yield Block.of(list(parser.records(until=end)), len(self.layout.titles))
+        return end
 
 
-class Parsed:
-    """A file's blocks, parsed once in a thread of their own and kept, while their user works on the earlier ones."""
+def _texts(file: TextIO) -> Iterator[str]:
+    """The rest of a file, cut at ends of lines that seem to be outside quotes."""
+    while text := file.read(BLOCK_CHARACTERS) + file.readline():
+        if '"' in text and text.count('"') % 2:
+            text += "".join(_until_quote_closes(file))
+        yield text if text.endswith("\n") else f"{text}\n"
 
-    def __init__(self, blocks: Iterator[Block]) -> None:
-        self._coming, self._kept = blocks, list[Block]()
 
-    def __iter__(self) -> Iterator[Block]:
-        yield from self._kept
-        with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(next, self._coming, None)
-            while (block := coming.result()) is not None:
-                coming = pool.submit(next, self._coming, None)
-                self._kept.append(block)
-                yield block
+def _parsed(texts: Iterator[str], delimiter: str, width: int) -> Iterator[_Stretch]:
+    """Each text in its turn, while threads parse the next few."""
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        begun = (pool.submit(_stretch, text, delimiter, width) for text in texts)
+        coming = deque(islice(begun, threads))
+        while coming:
+            coming.extend(islice(begun, 1))
+            yield coming.popleft().result()
 
 
 def _until_quote_closes(lines: Iterator[str]) -> Iterator[str]:
@@ -131,15 +162,15 @@ class _Parser:
             yield Line(number, [] if problem else [cell.strip() or None for cell in cells], problem)
 
 
-def _regular_block(text: str, done: int, delimiter: str, width: int) -> tuple[Block, int] | None:
-    """The rows in a text that follows line `done`, and its last line, unless a row is ragged or oddly quoted."""
+def _stretch(text: str, delimiter: str, width: int) -> _Stretch:
+    """The text with its rows, or without them if a row is ragged or oddly quoted."""
     if "\0" in text or text.startswith("\ufeff") or not delimiter.isascii() or delimiter == " ":
-        return None
+        return _Stretch(text)
     names = [str(index) for index in range(width)]
     try:
         data = text.encode()
         if b'"' in data and not _is_well_quoted(data, delimiter):
-            return None
+            return _Stretch(text)
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
@@ -152,13 +183,13 @@ def _regular_block(text: str, done: int, delimiter: str, width: int) -> tuple[Bl
             ),
         )
     except (UnicodeEncodeError, pa.ArrowInvalid):
-        return None
+        return _Stretch(text)
     columns = [column.chunk(0) for column in table.combine_chunks().columns]
     heights = np.ones(len(table), np.int64)
     if b'"' in data and data.count(b"\n") > len(table):
         heights += sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in columns)
-    ends = done + heights.cumsum()
-    return Block(ends - heights + 1, list(map(_stripped, columns))), int(ends[-1])
+    ends = heights.cumsum()
+    return _Stretch(text, Block(ends - heights + 1, list(map(_stripped, columns))), int(ends[-1]))
 
 
 def _is_well_quoted(data: bytes, delimiter: str) -> bool:

@@ -1,6 +1,7 @@
 """Opens a file of any table format. The readers, and Arrow with them, are imported on first use."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -8,6 +9,8 @@ from treadle.engine.data.options import ReadOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from treadle.engine.data.tables.blocks import Block
 
 TYPED_SUFFIXES = frozenset({".parquet", ".arrow", ".feather"})
 """The formats that store each column's type."""
@@ -37,6 +40,17 @@ class Table(Protocol):
         """Each row. A bad one carries its problem."""
 
 
+def _kept(blocks: Iterator["Block"]) -> Callable[[], Iterator["Block"]]:
+    """A function that gives the blocks from the first, as often as it is called. Each block is made only once."""
+
+    def again() -> Iterator["Block"]:
+        nonlocal blocks
+        blocks, own = tee(blocks)
+        return own
+
+    return again
+
+
 def open_table(path: Path, options: ReadOptions, in_memory: bool = False) -> Table:
     """Raises ValueError for what makes the whole table unclear. With `in_memory`, a text is parsed only once."""
     if path.suffix.lower() in TYPED_SUFFIXES:
@@ -48,10 +62,10 @@ def open_table(path: Path, options: ReadOptions, in_memory: bool = False) -> Tab
         from treadle.engine.data.tables.workbooks import Workbook
 
         return Workbook(*read_sheets(path, options.sheet), options)
-    from treadle.engine.data.tables.delimited import DelimitedFile, Parsed
+    from treadle.engine.data.tables.delimited import DelimitedFile
     from treadle.engine.data.tables.delimiters import ONE_COLUMN
     from treadle.engine.data.tables.grids import Grid
 
     file = DelimitedFile(path, options)
-    blocks = Parsed(file.blocks()).__iter__ if in_memory else file.blocks
+    blocks = _kept(file.blocks()) if in_memory else file.blocks
     return Grid(file.layout, blocks, options, file.delimiter.replace(ONE_COLUMN, ","))
