@@ -2,6 +2,7 @@
 
 import gc
 import json
+import random
 import shutil
 import sqlite3
 import stat
@@ -9,10 +10,12 @@ from contextlib import closing
 from datetime import timedelta
 
 import nested_job
+import pyarrow as pa
 import pytest
 from helpers import ROOT, call, leaf, loop, ret, small_disk, treadle, var, write
 
 from treadle import Runtime, Store, StoreError, UsageError
+from treadle.engine.data.table import Table
 from treadle.testing import ScriptedEngine
 
 
@@ -138,6 +141,30 @@ def test_a_step_shows_its_exact_prompt(scripted):
     runtime.run("数" * 500, id="job")
     [output] = json.loads(treadle("show", "job", "--at", "2", "--json").stdout)["outputs"]
     assert output["prompt"] == runtime.engine.prompts[2] and output["prompt"] in treadle("show", "job", "2").stdout
+
+
+def test_a_stored_table_comes_back_the_same_however_often_its_texts_repeat():
+    rows = range(140_000)
+    columns = {
+        "few": [f"é{n % 7}" if n % 5 else None for n in rows],
+        "none": pa.nulls(len(rows), pa.string()),
+        "few at first": [str(n * (n > 5000)) for n in rows],
+        "distinct": list(map(str, rows)),
+    }
+    whole = pa.table(columns)
+    table = Table(pa.Table.from_batches(whole.to_batches(50_001)))
+    assert Table.of_parts([part for _, part in table.parts], False).arrow.equals(whole)
+    assert table.fingerprint == Table(whole).fingerprint != Table(whole[1:]).fingerprint
+
+
+def test_a_large_table_can_be_deleted_as_soon_as_its_run_ends(scripted, store):
+    secret = random.Random(0).randbytes(6_000_000)
+    runtime = scripted()
+    result = runtime.run(program=[ret("1")], inputs={"t": pa.table({"data": [secret]})})
+    with Store(store) as other:
+        assert other.history(result.id).everything[0].event.request.inputs["t"].arrow["data"][0].as_py() == secret
+    runtime.store.delete(result.id)
+    assert len(on_disk(store)) < 1_000_000
 
 
 def test_a_file_of_format_1_opens_whole(store):

@@ -2,10 +2,10 @@
 
 import hashlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from treadle.engine.data.tables.arrow import from_rows, normalised, to_arrow, to_rows, with_dates
 from treadle.grammars.jsontext import Rows, fingerprint, plain
@@ -13,7 +13,9 @@ from treadle.grammars.jsontext import Rows, fingerprint, plain
 if TYPE_CHECKING:
     import pyarrow as pa
 
+T = TypeVar("T")
 _PART_ROWS = 2**17
+_SAMPLED_ROWS = 2**12
 _CACHED = 32
 _SERIALS = itertools.count()
 
@@ -90,28 +92,69 @@ class Table(Rows):
     @cached_property
     def parts(self) -> list[tuple[str, "pa.Buffer"]]:
         """Its stored form: compressed Arrow streams of some rows each, with their hashes."""
+        return self._by_parts(_packed)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of its content, which does not depend on how that is compressed or cut into chunks."""
+        return fingerprint(self._by_parts(_content_hash))
+
+    def _by_parts(self, work: Callable[["pa.Table"], T]) -> list[T]:
+        import pyarrow as pa
+
         slices = [self.arrow.slice(start, _PART_ROWS) for start in range(0, len(self) or 1, _PART_ROWS)]
-        with ThreadPoolExecutor() as threads:
-            return list(threads.map(_packed, slices))
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            return list(threads.map(work, slices))
 
     @classmethod
     def of_parts(cls, parts: Iterable[bytes], is_result: bool) -> Self:
         import pyarrow as pa
 
-        return cls(pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in parts), is_result=is_result)
+        return cls(pa.concat_tables(map(_unpacked, parts)), is_result=is_result)
 
 
 def part_hash(data: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
+def _stream(rows: "pa.Table", codec: "pa.Codec | None" = None) -> "pa.Buffer":
     import pyarrow as pa
 
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
     with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
         stream.write_table(rows)
-    return part_hash(data := sink.getvalue()), data
+    return sink.getvalue()
+
+
+def _content_hash(rows: "pa.Table") -> str:
+    """Each column is copied first, since the stream of a slice can hold bytes of the rows beside it."""
+    import pyarrow as pa
+
+    columns = [pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)]) for column in rows.columns]
+    return part_hash(_stream(pa.table(columns, rows.column_names)))
+
+
+def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
+    """A column of text that repeats itself is stored as a dictionary, which is both smaller and quicker to compress."""
+    import pyarrow as pa
+
+    for index, (field, column) in enumerate(zip(rows.schema, rows.columns, strict=True)):
+        if field.type == pa.string() and len(column[:_SAMPLED_ROWS].unique()) * 2 < _SAMPLED_ROWS <= len(column):
+            coded = column.dictionary_encode()
+            if len(coded.chunk(0).dictionary) < 2**15:
+                coded = coded.cast(pa.dictionary(pa.int16(), field.type))
+            rows = rows.set_column(index, field.with_type(coded.type), coded)
+    return part_hash(data := _stream(rows, pa.Codec("zstd", 1))), data
+
+
+def _unpacked(part: bytes) -> "pa.Table":
+    import pyarrow as pa
+
+    rows = pa.ipc.open_stream(part).read_all()
+    for index, field in enumerate(rows.schema):
+        if pa.types.is_dictionary(field.type):
+            rows = rows.set_column(index, field.with_type(kind := field.type.value_type), rows[index].cast(kind))
+    return rows
 
 
 class TableCache:
@@ -137,4 +180,4 @@ def as_variable(value: Any) -> Any:
 
 def fingerprint_of(value: Any) -> str:
     """A hash of a variable's value, for which a table is not turned into rows."""
-    return fingerprint([name for name, _ in value.parts] if isinstance(value, Table) else value)
+    return value.fingerprint if isinstance(value, Table) else fingerprint(value)

@@ -6,15 +6,18 @@ import sqlite3
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from treadle.engine.core.threads import detached
 from treadle.grammars.errors import StoreError, UsageError
 
 FORMAT = 2
 """The store's format. Format 2 only adds fields to events, so a store of format 1 needs only the new number."""
 _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
+_LOG_PAGES = 1000
+"""The length of the write-ahead log at which a commit moves it into the file. It is SQLite's default."""
 _TABLES = (
     """CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, scope TEXT NOT NULL,
        title TEXT NOT NULL, created REAL NOT NULL, status TEXT NOT NULL, owner TEXT, cut_off INTEGER NOT NULL)""",
@@ -36,6 +39,7 @@ class Database:
         self._connections: list[sqlite3.Connection] = []
         self._owner: tuple[Path, int] | None = None
         self._lock = threading.Lock()
+        self._checkpointing = threading.Lock()
         self._is_older = False
 
     def damaged(self, cause: object) -> StoreError:
@@ -49,16 +53,20 @@ class Database:
         return StoreError(f"the store {self.path} cannot be used: {error}; {advice}")
 
     @contextmanager
-    def transaction(self, write: bool = False, sync: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, write: bool = False, sync: bool = False, bulky: bool = False) -> Iterator[sqlite3.Connection]:
         """A transaction on this thread's connection.
 
-        A commit survives the end of the process, and with `sync` a power cut too. Raises StoreError.
+        A commit survives the end of the process, and with `sync` a power cut too. A `bulky` one does not wait
+        while what it wrote is moved from the log into the file. Raises StoreError.
         """
         try:
             connection: sqlite3.Connection = getattr(self._local, "connection", None) or self._connect()
             if sync != getattr(self._local, "sync", False):
                 connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._local.sync = sync
+            if bulky != getattr(self._local, "bulky", False):
+                connection.execute(f"PRAGMA wal_autocheckpoint = {0 if bulky else _LOG_PAGES}")
+                self._local.bulky = bulky
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
                 if write and self._is_older:
@@ -67,6 +75,16 @@ class Database:
             self._is_older &= not write
         except (sqlite3.Error, OSError) as error:
             raise self._translated(error) from None
+        if bulky and self._checkpointing.acquire(blocking=False):
+            detached(self._checkpoint)
+
+    def _checkpoint(self) -> None:
+        """Moves the log into the file. If that fails, the log still holds everything and a later commit tries again."""
+        try:
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        finally:
+            self._checkpointing.release()
 
     def _connect(self) -> sqlite3.Connection:
         with self._lock:
@@ -111,8 +129,9 @@ class Database:
     def scrub(self) -> None:
         """Gives back the space of what was deleted, and empties the write-ahead log, which may hold copies of it."""
         try:
-            self._local.connection.executescript("PRAGMA incremental_vacuum")
-            busy = self._local.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            with self._checkpointing:
+                self._local.connection.executescript("PRAGMA incremental_vacuum")
+                busy = self._local.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         except sqlite3.Error as error:
             raise self._translated(error) from None
         if busy:
@@ -163,8 +182,9 @@ class Database:
 
     def close(self) -> None:
         self._local = threading.local()
-        while self._connections:
-            self._connections.pop().close()
+        with self._checkpointing:
+            while self._connections:
+                self._connections.pop().close()
         if self._owner:
             self._owner[0].unlink(missing_ok=True)
             os.close(self._owner[1])

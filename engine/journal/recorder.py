@@ -13,7 +13,7 @@ from treadle.grammars.errors import TreadleError
 _AT_ONCE = (events.Decoded, events.Checked, events.ToolStarted, events.ToolFinished)
 _LATEST_SECONDS = 0.1
 _MOST_WAITING = 2000
-_LARGE = 100_000
+_LARGE, _BULKY = 100_000, 4_000_000
 
 
 class Recorder:
@@ -69,9 +69,11 @@ class Recorder:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        with self._database.transaction(write=True, sync=sync) as connection:
+        blobs = self._packer.blobs
+        bulky = sum(map(len, blobs.values())) > _BULKY
+        with self._database.transaction(write=True, sync=sync, bulky=bulky) as connection:
             key = self._key if isinstance(self._key, int) else self._key(connection)
-            if blobs := self._packer.blobs:
+            if blobs:
                 known = "SELECT 1 FROM blobs WHERE hash = ?"  # binding a large value copies it, even if it is ignored
                 new = [
                     item
