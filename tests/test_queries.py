@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from treadle import UsageError, load, load_table, tool
 from treadle.engine import events
+from treadle.engine.data.table import Table
 from treadle.engine.tools import sandbox
 from treadle.testing import last_turn
 
@@ -353,6 +354,18 @@ def test_a_batch_takes_a_frame_and_writes_parquet(scripted, tmp_path, stored):
     parquet.write_table(MONEY, out)
     with pytest.raises(UsageError, match="has been changed"):
         runtime.batch(MONEY.to_pandas(), out, **job)
+
+
+def test_a_batch_knows_its_shared_table_without_making_rows_of_it(scripted, tmp_path, monkeypatch):
+    runtime, out, program = scripted(), tmp_path / "out.jsonl", [sql("SELECT sum(n) FROM t", "rows"), ret("1")]
+    monkeypatch.setattr(Table, "rows", property(lambda table: pytest.fail("rows were made")))
+
+    def batch(*numbers):
+        return runtime.batch([{"k": 1}], out, program=program, inputs={"t": pyarrow.table({"n": numbers})})
+
+    assert batch(1, 2).ok and batch(1, 2).earlier == 1
+    with pytest.raises(UsageError, match="belongs to a job with another"):
+        batch(1, 3)
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.arrow", "out.csv", "out.jsonl"])

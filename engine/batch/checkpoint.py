@@ -43,8 +43,8 @@ class Identity(NamedTuple):
 
     fingerprint: str
     """A hash of the job's task, program, type and model."""
-    former: str
-    """The fingerprint as a checkpoint of format 1 computed it."""
+    former: Callable[[], str]
+    """Gives the fingerprint as a checkpoint of format 1 computed it."""
     parts: Mapping[str, Any]
     """Whatever else decides the job's results, by the name that an error gives it."""
 
@@ -64,7 +64,7 @@ class Checkpoint:
         if version == 1:
             with connection:
                 connection.execute(
-                    "UPDATE job SET fingerprint = ? WHERE fingerprint = ?", (fingerprint, identity.former)
+                    "UPDATE job SET fingerprint = ? WHERE fingerprint = ?", (fingerprint, identity.former())
                 )
         connection.executescript(_SCHEMA)
         job = connection.execute("SELECT * FROM job").fetchone()

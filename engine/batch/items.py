@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.engine.core.requests import RunRequest
+from treadle.engine.data.table import Table
 from treadle.engine.data.tables.readers import Row
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
@@ -94,16 +95,23 @@ class BatchConfig:
         leaf = {"op": "call", "task": self.task, "with": [*self.inputs, "item"], "returns": returns}
         return self.shared.model_copy(update={"program": Program.model_validate({"instructions": [leaf]})})
 
-    def fingerprints(self) -> Iterator[str]:
-        """Yields this config's fingerprint, and then the one that a checkpoint of format 1 has for it.
+    def fingerprint(self) -> str:
+        """A hash of this config, for which no table is turned into rows."""
+        inputs = {
+            name: {"table": value.fingerprint} if isinstance(value, Table) else value
+            for name, value in self.shared.inputs.items()
+        }
+        return self._fingerprint(self.shared.returns and self.shared.returns.schema, inputs)
 
-        Format 1 used pydantic's own schema for a type.
-        """
+    def former_fingerprint(self) -> str:
+        """The hash in a checkpoint of format 1, which used a table's rows, and pydantic's own schema for a type."""
         kind = self.shared.returns
         former = kind.adapter.json_schema(schema_generator=_Untitled) if kind and kind.adapter else None
-        for schema in (kind and kind.schema, former or (kind and kind.schema)):
-            shared = self.shared.model_copy(update={"returns": schema}).model_dump(exclude_defaults=True)
-            yield jsontext.fingerprint([shared, self.is_leaf, self.shown, self.expected])
+        return self._fingerprint(former or (kind and kind.schema), self.shared.inputs)
+
+    def _fingerprint(self, schema: Any, inputs: Mapping[str, Any]) -> str:
+        shared = self.shared.model_copy(update={"returns": schema, "inputs": inputs}).model_dump(exclude_defaults=True)
+        return jsontext.fingerprint([shared, self.is_leaf, self.shown, self.expected])
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if self.requests:
