@@ -18,3 +18,11 @@ def paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For a command's imports, which stay until the process ends: the collector never scans them, not even at exit."""
+    with paused():
+        yield
+        gc.freeze()

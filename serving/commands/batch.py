@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from treadle.engine.core import collector
 from treadle.serving import options
 from treadle.serving.options import Common, Granted
 
@@ -42,8 +43,9 @@ def batch(
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
     """Run each row of a file. Run the same command again to finish a job that was stopped."""
-    from treadle.engine.api import Runtime
-    from treadle.serving import arguments, output
+    with collector.lasting():
+        from treadle.engine.api import Runtime
+        from treadle.serving import arguments, output
 
     others = arguments.for_other_files(inputs, reading)
     given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}

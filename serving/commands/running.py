@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from treadle.engine.core import collector
 from treadle.serving import options
 from treadle.serving.options import Chained, Common, Granted, Reporting, RunId
 
@@ -63,8 +64,9 @@ def run(
     reporting: Reporting,
 ) -> None:
     """Run a task or a program, and print its answer."""
-    from treadle.engine.api import Runtime
-    from treadle.serving import arguments
+    with collector.lasting():
+        from treadle.engine.api import Runtime
+        from treadle.serving import arguments
 
     others = arguments.for_other_files(inputs, reading)
     request = {"inputs": arguments.inputs(inputs, reading), "labels": arguments.labels(labels, examples, others)}

@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
+from treadle.engine.core import collector
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.serving.http.service import Left, Service
@@ -40,9 +41,13 @@ async def parsed(request: Request, model: type[M]) -> M:
     return await asyncio.to_thread(_parsed, data, model) if len(data) > _QUICK_BYTES else _parsed(data, model)
 
 
+@collector.paused()
 def _parsed(data: bytes, model: type[M]) -> M:
     try:
-        return model.model_validate(jsontext.plain(jsontext.parse(data.decode("utf-8-sig") or "{}")))
+        value = jsontext.parse(data.decode("utf-8-sig") or "{}")
+        jsontext.compact(value)  # refuses half of a surrogate pair
+        jsontext.check_nesting(value)
+        return model.model_validate(value)
     except ValueError as error:
         raise UsageError(f"bad body: {one_line(error)}") from None
 
