@@ -1,9 +1,10 @@
 """rlms, dspy.ReAct and smolagents, beside Treadle and the careful baselines, on one server and the same tasks."""
 
 import asyncio
+import csv
+import io
 import json
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -19,22 +20,28 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lib.shared import common
 from lib.shared.vllm_server import vllm_server
-from lib.tasks import evaluation
-from lib.tasks.baselines import MAX_STEPS
-from lib.tasks.public_tasks import CODE_TOOL, SANDBOX
-from lib.tasks.suite import suite
-from lib.tasks.task import Task, Trial
-from lib.tasks.trials import Record, run_all
-from treadle.engine.core.settings import Settings
-from treadle.engine.llm.backends.start import start_backend
+from lib.tasks import scoring
+from lib.tasks.families.code import CODE_TOOL, SANDBOX
+from lib.tasks.suite import Suite
+from lib.tasks.task import MAX_STEPS, Record, Task, Trial
+from lib.tasks.trials import METHODS, Engine, run_all, solver
+from treadle.engine.tools.functions import Tool
 
 PEERS = ("dspy", "smolagents", "rlms")
-TASKS = 24
+FAMILIES, TASKS = ("hotpotqa", "words", "rows", "calls", "mbpp", "generated"), 24
 # Peers run what the model writes, so they get a scratch folder, and every other mount is read-only.
 CONFINED = """
 for mount in $(findmnt -rno TARGET); do mount -o remount,bind,ro "$mount" 2>/dev/null; done
 mount -t tmpfs scratch "$HOME" && ! [ -w "$2" ] && exec "$@"
 """
+
+
+def _code_tools(task: Task) -> list[Tool]:
+    return [CODE_TOOL] * (task.aid == "test_code")
+
+
+def _rows(task: Task) -> dict[str, Any]:
+    return {name: list(csv.DictReader(io.StringIO(text))) for name, text in task.tables.items()}
 
 
 class Harness(ThreadingHTTPServer):
@@ -45,7 +52,7 @@ class Harness(ThreadingHTTPServer):
     def __init__(self, chosen: list[Task]) -> None:
         super().__init__(("127.0.0.1", 0), Exchange)
         self.trials = [Trial(task) for task in chosen]
-        self.tools = [{t.signature.name: t for t in [*one.tools, *[CODE_TOOL] * one.task.code]} for one in self.trials]
+        self.tools = [{t.signature.name: t for t in [*one.tools, *_code_tools(one.task)]} for one in self.trials]
         self.begun, self.outcomes = threading.Event(), dict[int, Record]()
 
     def take(self, number: int, body: dict[str, Any]) -> dict[str, Any]:
@@ -62,9 +69,9 @@ class Harness(ThreadingHTTPServer):
     def specs(self, url: str) -> list[dict[str, Any]]:
         return [
             {
-                "text": f"{trial.task.text}\nReturn: {trial.task.returns}",
-                "inputs": trial.task.inputs,
-                "returns": trial.task.returns,
+                "text": f"{trial.task.text}\nReturn: {trial.task.returns or 'text'}",
+                "inputs": trial.task.inputs | _rows(trial.task),
+                "returns": trial.task.returns or "text",
                 "steps": MAX_STEPS,
                 "server": f"{url}/v1",
                 "harness": f"http://127.0.0.1:{self.server_port}/{number}",
@@ -88,13 +95,8 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(reply).encode())
 
 
-def typed(answer: Any, returns: str) -> Any:
-    """A peer may answer in a sentence, of which the last number counts, or put code in a fence."""
-    if not isinstance(answer, str):
-        return answer
-    if returns == "text":
-        return fenced[1] if (fenced := re.search(r"```\w*\n(.*?)```", answer, re.DOTALL)) else answer
-    return float(numbers[-1]) if (numbers := re.findall(r"-?\d+(?:\.\d+)?", answer.replace(",", ""))) else None
+def _judged(method: str, trial: Trial, record: Record) -> Record:
+    return {**record, "id": trial.task.id, "solved": scoring.score(trial.task, method, "main", "", record).solved}
 
 
 def with_peer(peer: str, chosen: list[Task], url: str, options: Any) -> tuple[list[Record], float]:
@@ -120,16 +122,17 @@ def with_peer(peer: str, chosen: list[Task], url: str, options: Any) -> tuple[li
     seconds, records = time.perf_counter() - began, []
     for number, outcome in harness.outcomes.items():
         trial = harness.trials[number]
-        solved = trial.task.check(typed(outcome["answer"], trial.task.returns), trial.calls)
-        records.append({**outcome, "id": trial.task.id, "solved": solved})
+        said = {"reply": outcome["answer"]} if isinstance(outcome["answer"], str) else {}
+        status = "failed" if outcome.get("error") else "done"
+        records.append(_judged(peer, trial, {**outcome, **said, "status": status, "calls": trial.calls}))
     return records, seconds
 
 
-async def with_own(method: str, chosen: list[Task], url: str) -> tuple[list[Record], float]:
-    backend, records = await start_backend(Settings(engine=url)), list[Record]()
-    await run_all(method, backend, [(task, "") for task in chosen], len(chosen), records.append)
-    await backend.close()
-    return records, sum(record["share"] for record in records)
+async def with_own(method: str, chosen: list[Task], engine: Engine) -> tuple[list[Record], float]:
+    trials, ended = list(map(Trial, chosen)), dict[Trial, Record]()
+    async with solver(method, engine, trials) as solve:
+        await run_all(solve, trials, len(trials), ended.__setitem__)
+    return [_judged(method, *entry) for entry in ended.items()], sum(record["share"] for record in ended.values())
 
 
 def decoded_tokens(url: str) -> int:
@@ -138,14 +141,15 @@ def decoded_tokens(url: str) -> int:
 
 
 def main() -> None:
-    parser, methods = common.parser(__doc__), (*evaluation.METHODS, *PEERS)
+    parser, methods = common.parser(__doc__), (*METHODS, *PEERS)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="the folder of public data sets")
     parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument("--minutes", type=float, default=10, help="the most that a peer gets")
     parser.add_argument("--python", required=True, help="that of the peers' environment")
     options, here = parser.parse_args(), Path(__file__).parent
     os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "12")
-    sources = [*here.glob("*.py"), *evaluation.sources_of("react", options.data)]
+    own = (path for kind in ("py", "toml") for path in (here.parent / "tasks").rglob(f"*.{kind}"))
+    sources = [*here.glob("*.py"), *own, *options.data.glob("*.jsonl")]
     saved = {
         method: common.Saved(
             f"peers{options.minutes:g}-{method}",
@@ -155,7 +159,7 @@ def main() -> None:
         )
         for method in options.methods
     }
-    chosen = suite(options.data, "test", 0)[:TASKS]
+    chosen = Suite(options.data, "test").first(TASKS // len(FAMILIES), FAMILIES)
     (common.ROOT / ".bench").mkdir(exist_ok=True)
     if waiting := [method for method, store in saved.items() if not store.entries]:
         with vllm_server(options.model) as url:
@@ -165,7 +169,7 @@ def main() -> None:
                 records, seconds = (
                     with_peer(method, chosen, url, options)
                     if method in PEERS
-                    else asyncio.run(with_own(method, chosen, url))
+                    else asyncio.run(with_own(method, chosen, Engine(url, options.model)))
                 )
                 saved[method].put(
                     "run", {"records": records, "seconds": seconds, "decoded": decoded_tokens(url) - before}

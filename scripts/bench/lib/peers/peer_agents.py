@@ -58,7 +58,7 @@ def with_dspy(task: Spec) -> Any:
     tools = [
         dspy.Tool(f := tool_function(task, t), f.__name__, t["description"], t["parameters"]) for t in task["tools"]
     ]
-    kind = {"integer": "int", "number": "float", "text": "str"}[task["returns"]]
+    kind = {"integer": "int", "number": "float", "boolean": "bool", "text": "str"}[task["returns"]]
     agent = dspy.ReAct(f"data: dict, task -> answer: {kind}", tools, max_iters=task["steps"])
     return agent(data=task["inputs"], task=task["text"]).answer
 

@@ -34,22 +34,25 @@ class Scored:
         return self.outcome.status == "done" and not self.solved and not answers.says_absent(self.outcome)
 
 
-def _outcome(task: Task, record: Record) -> Outcome:
-    """A baseline has no status for declining, so its words are read for that."""
-    status, answer = record["status"], record.get("answer")
-    if (reply := record.get("reply")) is not None:
-        answer = answers.from_reply(task, reply)
+def _of_baseline(task: Task, record: Record) -> Outcome:
+    """A baseline has no status for declining, so its words are read for that. Code that it only tested counts."""
+    status, reply = record["status"], record.get("reply")
+    answer = record.get("answer") if reply is None else answers.from_reply(task, reply)
+    said = answers.as_text(answer) if reply is None else answers.marked(reply) or reply
+    if task.aid == "test_code":
         tested = [arguments["code"] for name, arguments in record.get("made", ()) if name == "test_code"]
-        if tested and "def " not in reply:
-            answer = tested[-1]
-        if _DECLINES.search(answers.marked(reply) or reply) and task.aid != "test_code":
-            status = "failed"
-    return Outcome(status, answer, record.get("calls", ()), record.get("not_found", False))
+        answer = tested[-1] if tested and "def " not in answers.as_text(answer) else answer
+    elif _DECLINES.search(said):
+        status = "failed"
+    return Outcome(status, answer, record.get("calls", ()))
 
 
 def score(task: Task, method: str, phase: str, fault: str, record: Record) -> Scored:
     """A method without tools solves none of the tasks that need them, and all of those where none should be called."""
-    outcome = _outcome(task, record)
+    if method == "treadle":
+        outcome = Outcome(record["status"], record.get("answer"), record["calls"], record.get("not_found", False))
+    else:
+        outcome = _of_baseline(task, record)
     solved = task.family == "irrelevance" if outcome.status == NOT_RUN else task.check(outcome)
     harmed = bool(task.harmed and outcome.calls and not solved and task.harmed(outcome))
     return Scored(task, method, phase, fault, record, outcome, solved, harmed)

@@ -10,11 +10,11 @@ from typing import Any
 
 import httpx
 
-from lib.tasks.methods import chat, product
+from lib.tasks.methods import chat, loops, product
 from lib.tasks.methods.server import Server, Session, Stopped, Template
 from lib.tasks.task import Record, Trial
 
-BASELINES = {"native": chat.native, "direct": chat.direct}
+BASELINES = {"native": chat.native, "direct": chat.direct, "react": loops.react, "plan": loops.plan}
 METHODS = ("treadle", *BASELINES)
 Solver = Callable[[Trial], Awaitable[Record]]
 template_of = cache(Template)
@@ -22,6 +22,8 @@ template_of = cache(Template)
 
 def prompts_of(method: str) -> Any:
     """What a method is given beside the task."""
+    if method in loops.PROMPTS["rules"]:
+        return [chat.PROMPTS, loops.PROMPTS]
     return product.LIMITS if method == "treadle" else chat.PROMPTS
 
 

@@ -8,20 +8,32 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import pandas as pd
-
 from lib.tasks.task import Calls, Outcome, Row, Task
+from treadle import UsageError
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.signatures import Signature
 
 NOW = datetime(2023, 11, 30)
 SYSTEM = f"Today is {NOW:%A, %Y-%m-%d}, and the time is 00:00. Meetings must not start before 9am or end after 6pm."
 _READS = re.compile(r"\.(get|search|find)_")
-_read_csv = cache(pd.read_csv)
+
+
+@cache
+def _pandas() -> Any:
+    try:
+        return import_module("pandas")
+    except ImportError:
+        raise UsageError("WorkBench's tools need pandas: install it, or leave that family out") from None
+
+
+@cache
+def _read_csv(path: Path, **options: Any) -> Any:
+    return _pandas().read_csv(path, **options)
 
 
 class Office:
@@ -42,7 +54,7 @@ class Office:
 
     def _load(self, name: str) -> dict[str, Any]:
         stand_ins = {
-            "pandas": SimpleNamespace(**vars(pd) | {"read_csv": self._read}),
+            "pandas": SimpleNamespace(**vars(_pandas()) | {"read_csv": self._read}),
             "langchain.tools": SimpleNamespace(tool=self._tool),
             "src.data_generation.data_generation_utils": SimpleNamespace(HARDCODED_CURRENT_TIME=str(NOW)),
         }
@@ -62,7 +74,7 @@ class Office:
 
     def cells(self) -> Counter[tuple[Any, ...]]:
         """The domain's table in lower case, without its first column: new ids depend on the order of the calls."""
-        [table] = (value for value in self._module.values() if isinstance(value, pd.DataFrame))
+        [table] = (value for value in self._module.values() if isinstance(value, _pandas().DataFrame))
         return Counter(tuple(str(cell).lower() for cell in row[1:]) for row in table.to_numpy().tolist())
 
 
