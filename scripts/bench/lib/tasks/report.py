@@ -41,9 +41,9 @@ def gaps(trials: Trials) -> dict[str, str]:
     methods, found = by_method(trials), {}
     ours = {trial.task.id: trial.solved for trial in methods.pop("treadle", [])}
     for method, theirs in methods.items():
-        pairs = [(ours[trial.task.id], trial.solved) for trial in theirs if trial.task.id in ours]
-        if pairs and any(trial.ran for trial in theirs):
-            found[method] = paired(*zip(*pairs, strict=True), scale=100, digits=1)
+        shared = [trial for trial in theirs if trial.task.id in ours]
+        if any(trial.ran for trial in shared):
+            found[method] = paired([ours[t.task.id] for t in shared], [t.solved for t in shared], scale=100, digits=1)
     return dict(sorted(found.items(), key=lambda entry: float(entry[1].split()[0])))
 
 

@@ -13,7 +13,8 @@ RESULT = "Done. The result has been shown to the user."
 
 def _schema(spec: Any) -> Any:
     kinds = {"dict": "object", "float": "number", "tuple": "array"}
-    schema = {} if spec.get("type", "any") == "any" else {"type": kinds.get(spec["type"], spec["type"])}
+    kind = spec.get("type", "any")
+    schema: dict[str, Any] = {} if kind == "any" else {"type": kinds.get(kind, kind)}
     schema |= {key: spec[key] for key in ("description", "enum") if key in spec}
     if "items" in spec:
         schema["items"] = _schema(spec["items"])

@@ -45,7 +45,7 @@ class World:
         self.measures = dict(zip(self.group_of, random.sample(range(11, 99), len(self.group_of)), strict=True))
         self.sizes = {top: random.randint(5, 900) for top in self.top_of.values()}
         thing, group, top = self.thing, self.group, self.top
-        self.tables = {
+        self.tables: dict[str, tuple[str, str, dict[str, Any]]] = {
             f"get_{group}": (f"The {group} of one {thing}.", thing, self.group_of),
             f"get_{top}": (f"The {top} of one {group}.", group, self.top_of),
             f"list_{thing}s": (f"All the {thing}s of one {group}.", group, self.members),

@@ -31,8 +31,9 @@ def material(task: Task) -> list[str]:
 
 
 def answer_type(task: Task) -> str:
-    is_choice = isinstance(task.returns, list)
-    return f"one of {', '.join(task.returns or ())}" if is_choice else PROMPTS["types"][task.returns or "any"]
+    if isinstance(task.returns, list):
+        return f"one of {', '.join(task.returns)}"
+    return str(PROMPTS["types"][task.returns or "any"])
 
 
 def _messages(task: Task, system: str, advice: str = "") -> list[Message]:
