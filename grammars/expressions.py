@@ -50,35 +50,37 @@ e{n}: t{n} (" if " t{n} " else " e{n})?
 t{n}: c{n} ((" and " | " or ") c{n})*
 c{n}: "not "? u{n} (OPERATOR u{n} | " is None" | " is not None")*
 u{n}: "-"? (CONSTANT | a{n} (METHOD l{n}? ")" | "[" (e{n} | e{n}? ":" e{n}? (":" e{n})?) "]")*)
-a{n}: {names} QUOTED | FUNCTION ((l{n} k{n} | g{n}))? ")" | "(" (l{n} | g{n}) ")" | "[" (l{n} | g{n})? "]"
-    | "{{" d{n}? "}}" | ("map(" | "filter(") KEY ", " e{n} ")"
+a{n}: {names} QUOTED | FUNCTION ((l{n} k{n} | g{n}))? ")" | "(" (l{n} | g{n}) ")" | "[" (l{n} | g{n})? "]" \
+| "{{" d{n}? "}}" | ("map(" | "filter(") {key} ", " e{n} ")"
 l{n}: e{n} (", " e{n})*
-k{n}: (", " "key=" (KEY | "lambda {new}: " e{inner}))? (", " "reverse=True")?
-d{n}: e{n} ": " e{n} (", " e{n} ": " e{n})* | e{inner} ": " e{inner} f{n} | e2 ": " e2 p{n}
-g{n}: e{inner} f{n} | e2 p{n}
+k{n}: (", " "key=" ({key} | "lambda {new}: " e{inner}))? (", " "reverse=True")?
+d{n}: e{n} ": " e{n} (", " e{n} ": " e{n})* | e{inner} ": " e{inner} f{n} | e{both} ": " e{both} p{n}
+g{n}: e{inner} f{n} | e{both} p{n}
 f{n}: " for {new} in " t{n} (" if " t{inner})?
-p{n}: (" for x, y in " t{n} | " for x in " t{n} " for y in " t{inner}) (" if " t2)?
+p{n}: (" for x, y in " t{n} | " for x in " t{n} " for y in " t{inner}) (" if " t{both})?
 """
 
 
 @lru_cache(maxsize=256)
-def expression_hole(variables: tuple[str, ...]) -> Hole:
-    """An expression over `variables`, as the rest of a JSON string.
+def expression_hole(variables: tuple[str, ...], number: int = 0) -> Hole:
+    """An expression over `variables`, as the rest of a JSON string. Each kind in one template needs its own `number`.
 
     It starts with a space: vocabularies join an opening quote to a bracket or a sign, so after a quote that was put in
     the prompt a model would avoid starting with one.
     """
-    rules = [_TERMINALS]
-    for n, bound in enumerate(((), ("x",), ("x", "y"))):
-        names = [*(["VARIABLE"] if variables else []), *map(quote, bound)]
+    rules, variable, key, start = [_TERMINALS], f"VARIABLE{number}", f"KEY{number}", 3 * number
+    for n, bound in enumerate(((), ("x",), ("x", "y")), start):
+        names = [*([variable] if variables else []), *map(quote, bound)]
         if names:
             rules.append(f"NAME{n}: {' | '.join(names)}")
-        first = f"NAME{n} |" if names else ""
-        rules.append(_SCOPE.format(n=n, names=first, new="y" if n else "x", inner=min(n + 1, 2)))
+        first, both = f"NAME{n} |" if names else "", start + 2
+        rules.append(
+            _SCOPE.format(n=n, names=first, key=key, new="y" if bound else "x", inner=min(n + 1, both), both=both)
+        )
     if variables:
-        rules.append(f"VARIABLE: {' | '.join(map(quote, variables))}")
-    rules.append(f"KEY: /{_KEYS}/" + (' | VARIABLE (".get" | ".count")' if variables else ""))
-    return Hole("expression", r'" " e0 "\""', cap=160, rules="\n".join(rules), may_repeat=False)
+        rules.append(f"{variable}: {' | '.join(map(quote, variables))}")
+    rules.append(f"{key}: /{_KEYS}/" + (f' | {variable} (".get" | ".count")' if variables else ""))
+    return Hole("expression", rf'" " e{start} "\""', cap=160, rules="\n".join(rules), may_repeat=False)
 
 
 def free_uses(node: ast.AST, bound: frozenset[str] = frozenset()) -> Iterator[ast.Name]:

@@ -122,6 +122,8 @@ class Call(Closed):
     returns: TypeSpec | None = None
     steps: bool = False
     reason: bool = False
+    prose: bool = False
+    """The leaf writes plain text of any length, as in a chat."""
     do: list[Instruction] | None = Field(None, min_length=1)
     descriptions: dict[str, str] = {}
     examples: list[Example] = []
@@ -135,8 +137,10 @@ class Call(Closed):
             raise ValueError(f"a call by name takes no `{min(stray).rstrip('_')}`")
         if self.task and self.args:
             raise ValueError("a sub-task takes `with`, not `args`")
-        if self.steps + self.reason + bool(self.do) > 1:
-            raise ValueError("give only one of `steps`, `reason` and `do`")
+        if self.steps + self.reason + self.prose + bool(self.do) > 1:
+            raise ValueError("give only one of `steps`, `reason`, `prose` and `do`")
+        if self.prose and (self.examples or self.type.core != {"type": "string"}):
+            raise ValueError("a leaf with `prose` returns text, and takes no `examples`")
         if (self.steps or self.do or self.reason) and (self.examples or self.descriptions):
             raise ValueError("only a leaf takes `examples` and `descriptions`")
         if unknown := set(self.descriptions) - set(map(str, self.type.labels or ())):
@@ -150,7 +154,7 @@ class Call(Closed):
 
     @property
     def references(self) -> dict[str, str]:
-        """The variable behind each argument that is given as {"var": NAME}."""
+        """What each argument that is given as {"var": NAME} or {"var": "NAME.FIELD"} refers to."""
         wrapped = {key: value for key, value in self.args.items() if isinstance(value, dict) and list(value) == ["var"]}
         return {key: str(value["var"]) for key, value in wrapped.items()}
 

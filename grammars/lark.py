@@ -51,7 +51,7 @@ class _Writer:
         if part not in self.names:
             name = self.names[part] = f"part{len(self.names)}"
             if isinstance(part, Hole):
-                self.lines[part.rules] = None
+                self.lines |= dict.fromkeys(part.rules.split("\n"))
             self.lines[f"{name}: {part.lark if isinstance(part, Hole) else self.options(part.options)}"] = None
         return self.names[part]
 

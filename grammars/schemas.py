@@ -17,8 +17,8 @@ _WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
 PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{STRING_CHARACTER}*"/', cap=96, may_repeat=False)
-REASONING = Hole("reasoning", PROSE.lark, cap=320, may_repeat=False)
-STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"')
+REASONING = Hole("reasoning", PROSE.lark, cap=768, may_repeat=False)
+STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"', stretch=4)
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
 

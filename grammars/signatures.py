@@ -1,7 +1,9 @@
 """What can be called by name, and the template of its arguments."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 from treadle.grammars import descriptions, jsontext
@@ -9,6 +11,16 @@ from treadle.grammars.schemas import json_hole, object_template, splits
 from treadle.grammars.subschemas import Schema
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
+
+_MAX_FIELDS, _BRIEF_CHARS = 40, 80
+
+
+def _referable(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each variable, and each field of one that is an object, under the name that refers to it."""
+    for name, value in variables.items():
+        yield name, value
+        if isinstance(value, dict):
+            yield from ((f"{name}.{key}", field) for key, field in islice(value.items(), _MAX_FIELDS))
 
 
 class Signature:
@@ -44,24 +56,35 @@ class Signature:
         returns = f" -> {self.returns}" if self.returns else ""
         return f"{self.name}({', '.join(shown)}){returns}. {' '.join(filter(None, notes))}".rstrip()
 
+    @cached_property
+    def brief(self) -> str:
+        """The name with the start of the description, for a prompt that has no room for every summary."""
+        return f"{self.name}: {textwrap.shorten(self.description, _BRIEF_CHARS, placeholder='...')}"
+
     def template(self, variables: Mapping[str, Any]) -> Template:
-        """The template of a call's arguments: literals, or references to variables of a fitting type."""
+        """The template of a call's arguments: literals, or references to variables and fields of a fitting type."""
         return self._template(self._fitting(variables), None)
 
     def loop_template(self, variables: Mapping[str, Any], item: Any) -> Template:
-        """The template of a call's arguments in a loop over values like `item`. Empty if no parameter can take one."""
-        takers = [key for key, kind in self.parameters.items() if jsontext.kind_of(item) in kind.kinds]
+        """The template of a call's arguments in a loop over values like `item`.
+
+        It is empty if no parameter can take one, or a field of one.
+        """
+        own = tuple(
+            tuple(name for name, value in _referable({"item": item}) if jsontext.kind_of(value) in kind.kinds)
+            for kind in self.parameters.values()
+        )
+        takers = [key for key, names in zip(self.parameters, own, strict=True) if names]
         if not takers or not self._splits:
             return ()
-        fitting = self._fitting({name: value for name, value in variables.items() if name != "item"})
-        names = tuple(
-            (*found, "item") if key in takers else found for key, found in zip(self.parameters, fitting, strict=True)
-        )
-        return self._template(names, takers[0] if len(takers) == 1 else None)
+        others = self._fitting({name: value for name, value in variables.items() if name != "item"})
+        taker = takers[0] if len(takers) == 1 else None
+        pairs = zip(self.parameters, own, others, strict=True)
+        return self._template(tuple(first if key == taker else first + rest for key, first, rest in pairs), taker)
 
     def _fitting(self, variables: Mapping[str, Any]) -> tuple[tuple[str, ...], ...]:
-        kinds = self.parameters.values()
-        return tuple(tuple(name for name, value in variables.items() if kind.may_hold(value)) for kind in kinds)
+        values = list(_referable(variables))
+        return tuple(tuple(name for name, value in values if kind.may_hold(value)) for kind in self.parameters.values())
 
     def _build(self, fitting: tuple[tuple[str, ...], ...], taker: str | None) -> Template:
         """Builds the template of the arguments. `taker` is the one parameter that the loop's item must go to."""
@@ -71,14 +94,15 @@ class Signature:
 
         def argument(key: str) -> Template:
             kind, names = self.parameters[key], list(references[key])
+            reference = seq(' {"var": ', choice(map(literal, names)), "}")
             if key == taker:
-                return seq(' {"var": "item"}')
+                return reference
             if not names:
                 return kind.template
             if "object" in kind.kinds:
                 # Both forms start with a brace, and the lexer cannot keep two such beginnings open.
-                reference = {"properties": {"var": {"enum": names}}, "required": ["var"], "additionalProperties": False}
-                return (json_hole({"anyOf": [{"type": "object", **reference}, kind.schema]}, schema),)
-            return choice([kind.template, seq(' {"var": ', choice(map(literal, names)), "}")])
+                wrapped = {"properties": {"var": {"enum": names}}, "required": ["var"], "additionalProperties": False}
+                return (json_hole({"anyOf": [{"type": "object", **wrapped}, kind.schema]}, schema),)
+            return choice([kind.template, reference])
 
         return object_template({**schema, "required": [*self.required, taker]}, argument)

@@ -1,18 +1,16 @@
 """The template of one step, built from what is true in the frame at that moment."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, count, islice
+from itertools import islice
 from typing import Any
 
-from treadle.grammars import jsontext
 from treadle.grammars.descriptions import NAMED
-from treadle.grammars.expressions import check_name, expression_hole
-from treadle.grammars.instructions import INSTRUCTION, Instruction
+from treadle.grammars.expressions import expression_hole
 from treadle.grammars.jsontext import Rows
 from treadle.grammars.schemas import INTEGER, PROSE, REASONING, STRING_CHARACTER, json_hole
+from treadle.grammars.shorthand import AND, FINAL, JUDGED, REPLY, WHERE
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -20,12 +18,9 @@ from treadle.grammars.types import ValueType
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
 _QUERY = Hole("query", f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/', cap=384, may_repeat=False)
-JUDGED = "needs_reading"
-"""The key with which the model says, before a query, which leaf that needs. It is not part of the instruction."""
-FINAL = "final"
-"""The key with which the model says, after a query, that its rows are the answer. That stands for a `return`."""
-_QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
+NOT_FOUND = "Not found"
+"""What a leaf that writes plain text writes in place of null."""
 SHORT_TEXT = 200
 """A text of up to this many characters is shown whole, and is one item rather than chunks to loop over."""
 
@@ -41,7 +36,9 @@ class Scope:
     labels: Sequence[list[str]] = ()
     """The label sets that the user declared. If there are any, the model makes up no others."""
     without: Collection[str] = field(default_factory=frozenset)
-    """What is left out: an op, `leaf`, `steps` (a recursive sub-task), or a return of a `value` or a `result`."""
+    """What is left out: an op, `reply`, `leaf`, `steps` (a recursive sub-task), a loop's `where`, or a return of a
+    literal `value`, of one with its working (`why`), or of a `result`."""
+    calls_at_once: int = 1
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
     tables: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -52,32 +49,21 @@ class Scope:
     may_give_up: bool = False
 
 
-def fresh_name(base: str, taken: Collection[str]) -> str:
-    """A variable name, made from `base`, that is not taken.
-
-    The runtime names each result: it costs the model nothing, and never replaces earlier evidence.
-    """
-    try:
-        check_name(base)
-    except ValueError:
-        base = "result"
-    return next(name for name in chain([base], (f"{base}{n}" for n in count(2))) if name not in taken)
-
-
 def step_template(scope: Scope) -> Template:
     if scope.must_read and "read" not in scope.without:
         return seq('{"op": "read", ', _query(scope))
     expr = seq(' "', expression_hole(tuple(scope.variables)))
     options = {
         "read": _reads(scope),
-        "write": [seq('"expr":', expr, _into("value", scope))],
+        "write": [seq('"expr":', expr, "}")],
         "call": _calls(scope),
         "loop": _loops(scope),
         "assert": [seq('"expr":', expr, ', "message": "', PROSE, "}")] if scope.variables else [],
         "return": _returns(scope, expr),
     }
     allowed = {op: list(forms) for op, forms in options.items() if op not in scope.without}
-    return seq('{"op": "', choice(seq(f'{op}", ', choice(forms)) for op, forms in allowed.items() if forms))
+    steps = [seq(f'{op}", ', choice(forms)) for op, forms in allowed.items() if forms]
+    return seq('{"op": "', choice(steps if REPLY in scope.without else [*steps, f'{REPLY}"}}']))
 
 
 def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> Template:
@@ -91,63 +77,20 @@ def label_template(returns: ValueType) -> Template:
     return seq(returns.template, "\n")
 
 
-def parse_step(text: str, task: str = "?") -> Instruction:
-    """Parses a step that the model wrote. Raises ValueError unless `text` is a whole, valid instruction.
-
-    The model need not retype its task: that is what a bare read looks for and what a bare sub-task asks.
-    """
-    data = jsontext.parse(text)
-    call = data.get("do", data)
-    if (leaf := data.pop(JUDGED, None)) and not re.search(r"\b(ask|label) ?\(", data["sql"], re.IGNORECASE):
-        raise ValueError(f"the query must use {leaf}")
-    if "sql" in data:
-        del data[FINAL]
-        data["sql"] = _QUOTING.sub(_double_quoted, data["sql"])
-    if data["op"] == "read" and not data.keys() & {"find", "page", "file", "sql"}:
-        data["find"] = task
-    if call["op"] == "call" and "name" not in call:
-        call.setdefault("task", task)
-    if isinstance(call.get("returns"), list):
-        call["returns"] = list(dict.fromkeys(call["returns"]))
-    if "with" in call:
-        call["with"] = list(dict.fromkeys(call["with"]))
-    return INSTRUCTION.validate_python(data)
-
-
-def _double_quoted(found: re.Match[str]) -> str:
-    """The model quotes a name with backticks, since within JSON it tends to leave out escaped double quotes."""
-    return found[0] if found[1] is None else '"' + found[1].replace("``", "`").replace('"', '""') + '"'
-
-
-def is_final(text: str) -> bool:
-    """Whether a step that the model wrote is a query whose rows are the answer."""
-    return jsontext.parse(text).get(FINAL) is True
-
-
-def spell(instruction: Mapping[str, Any]) -> str:
-    """An instruction whose keys are in order, in the very text that a model writes it in."""
-    return literal({key: f" {value.strip()}" if key == "expr" else value for key, value in instruction.items()})
-
-
-def _into(base: str, scope: Scope) -> str:
-    return f', "into": {literal(fresh_name(base, {*scope.variables, *scope.folders}))}}}'
-
-
 def _reads(scope: Scope) -> Iterator[Template]:
     how = [seq(', "find": "', PROSE), seq(', "page":', _PAGE), ()]
-    end = _into("passages", scope)
     unseen = ((name, value) for name, value in scope.variables.items() if name not in scope.seen)
     if names := [name for name, value in unseen if value and isinstance(value, str | list | dict | Rows)]:
-        yield seq('"from": ', choice(map(literal, names)), choice(how), end)
+        yield seq('"from": ', choice(map(literal, names)), choice(how), "}")
     if scope.tables:
         yield _query(scope)
     if scope.folders:
-        yield seq('"from": ', choice(map(literal, scope.folders)), choice([*how, seq(', "file": "', PROSE)]), end)
+        yield seq('"from": ', choice(map(literal, scope.folders)), choice([*how, seq(', "file": "', PROSE)]), "}")
 
 
 def _query(scope: Scope) -> Template:
     """A query. One that needs reading starts with its leaf, which the model then has only to put in place."""
-    plain = seq('"sql": "', _QUERY, f', "{FINAL}":', choice([" true", " false"]), _into("rows", scope))
+    plain = seq('"sql": "', _QUERY, f', "{FINAL}":', choice([" true", " false"]), "}")
     columns = dict.fromkeys(scope.must_read or (column for columns in scope.tables.values() for column in columns))
     if not columns or "leaf" in scope.without:
         return plain
@@ -159,11 +102,23 @@ def _query(scope: Scope) -> Template:
 def _calls(scope: Scope) -> Iterator[Template]:
     for target in scope.callables:
         arguments = target.template(scope.variables)
-        yield seq(f'"name": {literal(target.name)}, "args":', arguments, _into(target.name, scope))
+        yield seq(f'"name": {literal(target.name)}, "args":', arguments, _further(arguments, scope.calls_at_once - 1))
     if "leaf" not in scope.without:
-        yield seq('"task": "', PROSE, _with(scope), _ending(scope), _into("answer", scope))
+        yield seq('"task": "', PROSE, _with(scope), _ending(scope), "}")
         if scope.variables:
-            yield seq('"with": [', _names(tuple(scope.variables)), _own_type(scope), _into("answer", scope))
+            yield seq('"with": [', _names(tuple(scope.variables)), _own_type(scope), "}")
+
+
+@lru_cache(maxsize=1024)
+def _further(arguments: Template, most: int) -> Template:
+    """The end of a call, with the arguments of at `most` so many more calls of its tool.
+
+    Offered other tools here, a model makes up the results that those would need.
+    """
+    rest = seq("]}")
+    for _ in range(most - 1):
+        rest = choice(["]}", seq(",", arguments, rest)])
+    return choice(["}", seq(f', "{AND}": [', arguments, rest)]) if most > 0 else seq("}")
 
 
 def _own_type(scope: Scope) -> Template:
@@ -202,12 +157,12 @@ def _loops(scope: Scope) -> Iterator[Template]:
 
     A loop's body depends on what its items are, so variables are grouped by the shape of their first item.
     """
-    bodies: dict[str, Template] = {}
+    bodies: dict[Any, Template] = {}
 
     def body(item: Any) -> Template:
-        if (kind := jsontext.kind_of(item)) not in bodies:
-            bodies[kind] = _body(scope, item)
-        return bodies[kind]
+        if (shape := _shape(item)) not in bodies:
+            bodies[shape] = _body(scope, item)
+        return bodies[shape]
 
     groups: dict[Any, tuple[Any, list[str]]] = {}
     for name, value in reversed(list(scope.variables.items())):
@@ -215,13 +170,19 @@ def _loops(scope: Scope) -> Iterator[Template]:
             item = _first_item(value)
             if isinstance(item, dict):
                 item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
-            shape = tuple((key, type(cell)) for key, cell in item.items()) if isinstance(item, dict) else type(item)
-            groups.setdefault(shape, (item, []))[1].append(name)
-    for item, names in groups.values():
+            groups.setdefault((_shape(item), isinstance(value, list | Rows)), (item, []))[1].append(name)
+    condition = seq(f'"{WHERE}": "', expression_hole(tuple({**scope.variables, "item": None}), 1), ", ")
+    for (_, is_list), (item, names) in groups.items():
         columns = item.items() if isinstance(item, dict) else ()
         forms = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
         if forms := [*forms, body(item)] if body(item) else forms:
-            yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
+            plain = choice(forms)
+            rest = choice([plain, seq(condition, plain)]) if is_list and WHERE not in scope.without else plain
+            yield seq('"over": ', choice(map(literal, names)), ", ", rest)
+
+
+def _shape(item: Any) -> Any:
+    return tuple((key, type(cell)) for key, cell in item.items()) if isinstance(item, dict) else type(item)
 
 
 def _first_item(value: Any) -> Any:
@@ -238,17 +199,13 @@ def _body(scope: Scope, item: Any) -> Template:
         calls.append(seq('"task": "', PROSE, shared, _ending(scope)))
         if "steps" not in scope.without:
             calls.append(seq('"steps": true, "task": "', PROSE, shared, _typed((), False)))
-    return seq('"do": {"op": "call", ', choice(calls), "}", _into("results", scope)) if calls else ()
+    return seq('"do": {"op": "call", ', choice(calls), "}}") if calls else ()
 
 
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     if "result" not in scope.without:
         yield seq('"expr":', expr, "}")
-    # With nothing to look into, working it out is all there is to do.
-    is_plain = all(
-        name in scope.seen and not isinstance(value, list | dict | Rows) for name, value in scope.variables.items()
-    )
-    if is_plain and not scope.callables and not (scope.variables and "value" in scope.without):
+    if "why" not in scope.without:
         yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
     values = [] if "value" in scope.without else [scope.returns.template]
     if scope.may_miss and not (values and "null" in scope.returns.kinds):

@@ -26,6 +26,8 @@ class Hole:
     """Further Lark rules that `lark` refers to."""
     may_repeat: bool = True
     """Whether the text may say one thing over and over. Data may; an expression or a sentence that does is lost."""
+    stretch: int = 1
+    """The hole may take this many times its cap, for as long as it does not go round in circles."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -76,6 +76,7 @@ class Common:
     context: Annotated[int | None, Option(metavar="TOKENS", help="The longest prompt and output.")] = None
     concurrency: Annotated[int | None, Option(metavar="N", help="The most requests in the engine at once.")] = None
     thinking: Annotated[int | None, Option(metavar="TOKENS", help="Let a thinking model think this long.")] = None
+    system: Annotated[str | None, Option(metavar="TEXT", help="Standing instructions for the model.")] = None
     limit: Annotated[Pairs, Option(metavar="NAME=VALUE", help="Change a limit of the run.")] = None
     store: StoreFile = None
 

@@ -17,7 +17,8 @@ from treadle.engine.llm.backends.protocol import Request
 from treadle.engine.llm.backends.start import start_backend
 from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.grammars.errors import BackendError
-from treadle.grammars.steps import Scope, answer_template, parse_step, step_template
+from treadle.grammars.shorthand import Setting, parse_step
+from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType
 
 KEY = "test-key"
@@ -123,16 +124,19 @@ async def test_the_engine_goes_on_after_a_request_is_dropped(backend):
 async def test_steps_are_valid_alone_and_under_load(backend):
     decoder = Decoder(backend, 64)
     template = step_template(
-        Scope({"数": 3, "rows": [{"a": 1}]}, ValueType.of(int), without={"leaf", "read", "assert"})
+        Scope({"数": 3, "rows": [{"a": 1}]}, ValueType.of(int), without={"leaf", "read", "assert", "reply"})
     )
 
     def decode(seed):
-        prompt = asking(backend, 'Write one like {"op": "write", "expr": " len(rows)", "into": "value"}')
+        prompt = asking(backend, 'Write one like {"op": "write", "expr": " len(rows)"}')
         return decoder.decode(prompt, template, Sampling(0.7, seed))
 
     outputs = [await decode(0), *await asyncio.gather(*map(decode, range(1, 13)))]
     whole = [output for output in outputs if not was_cut(output)]
-    assert len(whole) >= 10 and {parse_step(output.text).op for output in whole} <= {"write", "return"}
+    assert len(whole) >= 10 and {parse_step(output.text, Setting()).instructions[0].op for output in whole} <= {
+        "write",
+        "return",
+    }
 
 
 @pytest.mark.parametrize("labels", [["猫", "狗", "鱼 🐟"], ["label_1", "label_10"], ["<|im_end|>", "<|im_start|>"]])

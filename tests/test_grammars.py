@@ -3,6 +3,7 @@
 import datetime
 import enum
 import json
+import re
 from typing import Annotated, Literal
 
 import pytest
@@ -16,7 +17,8 @@ from treadle.engine.tools.functions import from_function
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.expressions import check_name, expression_hole, free_names
 from treadle.grammars.lark import to_lark
-from treadle.grammars.steps import Scope, answer_template, parse_step, spell, step_template
+from treadle.grammars.shorthand import Setting, parse_step, spell
+from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType
 
 ANY = ValueType.of(None)
@@ -94,8 +96,9 @@ SCOPE = Scope(
     ValueType.of(int),
     [from_function(ship).signature],
 )
-SHIP = '{"op": "call", "name": "ship", "args": {%s}, "into": "ship"}'
+SHIP = '{"op": "call", "name": "ship", "args": {%s}}'
 LOOP_SHIP = '{"op": "loop", "over": "rows", "field": "text", "do": {"op": "call", "name": "ship", "args": {"city": '
+LOOP_ROWS = '{"op": "loop", "over": "rows", %s"do": ' + SHIP % '"city": {"var": "%s"}, "count": 1' + "}"
 STEPS = [
     ("accepted", SHIP % '"city": "Oslo \\"N\\"", "count": -2'),
     ("accepted", SHIP % '"city": {"var": "note"}, "count": {"var": "n"}, "fast": true'),
@@ -109,10 +112,10 @@ STEPS = [
     ("rejected", SHIP % '"city": "\\ud800", "count": 1'),
     ("rejected", SHIP % '"city":  "Oslo", "count": 1'),
     ("rejected", '{"op": "call", "name": "sink"'),
-    ("accepted", '{"op": "read", "from": "note", "find": "refunds", "into": "passages"}'),
+    ("accepted", '{"op": "read", "from": "note", "find": "refunds"}'),
     ("rejected", '{"op": "read", "from": "n"'),
     ("rejected", '{"op": "write", "expr": " 1", "into": "note"}'),
-    ("accepted", '{"op": "call", "task": "Why?", "with": ["note", "n"], "returns": ["a", "b"], "into": "answer"}'),
+    ("accepted", '{"op": "call", "task": "Why?", "with": ["note", "n"], "returns": ["a", "b"]}'),
     ("rejected", '{"op": "loop", "over": "n"'),
     ("rejected", '{"op": "loop", "over": "note"'),
     ("rejected", LOOP_SHIP + '"Oslo"'),
@@ -125,6 +128,12 @@ STEPS = [
     ("rejected", '{"op": "return", "value": null}'),
     ("rejected", '{"op": "return", "error": "no"}'),
     ("rejected", '{"op": "jump"'),
+    ("accepted", SHIP % '"city": "Oslo", "count": {"var": "config.a"}'),
+    ("rejected", SHIP % '"city": {"var": "config.a"}, "count": 1'),
+    ("accepted", LOOP_ROWS % ("", "item.text")),
+    ("accepted", LOOP_ROWS % ('"where": " len(item[\'text\']) > n", ', "item.text")),
+    ("rejected", LOOP_ROWS % ('"where": " len(text) > n", ', "item.text")),
+    ("rejected", LOOP_ROWS % ("", "item.body")),
 ]
 
 
@@ -132,7 +141,7 @@ STEPS = [
 def test_steps(expected, text):
     assert verdict(step_template(SCOPE), text) == expected
     if expected == "accepted":
-        assert parse_step(text).op == json.loads(text)["op"]
+        assert parse_step(text, Setting()).instructions[-1].op == json.loads(text)["op"]
 
 
 def test_what_a_limit_forbids_is_absent():
@@ -212,11 +221,11 @@ def test_a_huge_choice_compiles():
 
 @pytest.mark.parametrize("example", wording.load("steps")["examples"], ids=lambda example: example["task"][:30])
 def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
-    variables = dict.fromkeys(json.loads(example.get("variables", "{}")))
-    lines = [json.loads(line) for line in example["steps"].strip().split("\n") if not line.startswith("=>")]
-    for step in lines:
-        parse_step(spell(step))
+    variables = dict.fromkeys(example.get("variables", ()))
+    shown = re.findall(r"^=> (\w+) = ", example["steps"], re.MULTILINE)
+    for step in (json.loads(line) for line in example["steps"].strip().split("\n") if not line.startswith("=>")):
         if "expr" in step:
             assert verdict((expression_hole(tuple(variables)),), json.dumps(f" {step['expr']}")[1:]) == "accepted"
-        variables[step.get("into", "unused")] = None
-    assert lines[-1]["op"] == "return" or lines[-1]["final"]
+        parsed = parse_step(spell(step), Setting(taken=variables))
+        variables |= {made.into: None for made in parsed.instructions if made.op != "return" and not parsed.final}
+    assert list(variables) == [*example.get("variables", ()), *shown]

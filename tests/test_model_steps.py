@@ -146,6 +146,9 @@ def test_a_pydantic_validator_is_enforced(scripted):
 
 
 def test_a_cap_is_doubled_on_retry_and_a_cut_value_is_never_used(scripted):
+    varied = " ".join(f"word{n}" for n in range(200))
+    result = scripted([value(varied)]).run("Go")
+    assert (result.answer, result.usage.discarded_outputs) == (varied, 0)
     long = "word " * 200
     result = scripted(lambda prompt: value(long)).run("Go")
     assert (result.answer, result.usage.discarded_outputs) == (long, 1)

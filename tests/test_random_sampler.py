@@ -11,7 +11,7 @@ from treadle import tool
 from treadle.engine import events
 from treadle.engine.interpreter.checker import Checker
 from treadle.engine.tools.functions import from_function
-from treadle.grammars.steps import parse_step
+from treadle.grammars.shorthand import Setting, parse_step
 
 LIMITS = {"instructions": 25, "item_instructions": 4, "items": 12, "depth": 2, "tool_calls": 6, "retries": 30}
 
@@ -64,10 +64,10 @@ def test_random_legal_tokens(scripted, real_chat, vocabulary, closing, wanted):
                 if '"sql": ' in event.output.text or "a choice needs two or more labels" in str(event.discarded):
                     outcomes["checked afterwards"] += 1  # a grammar can neither bind a query nor tell labels apart
                     continue
-                instruction = parse_step(event.output.text)
-                Checker("the step", tools, ()).check([instruction], live[frame])
+                instructions = parse_step(event.output.text, Setting(taken=live[frame])).instructions
+                Checker("the step", tools, ()).check(instructions, live[frame])
                 outcomes["valid"] += 1
-                ops[instruction.op] += 1
+                ops[instructions[-1].op] += 1
         discarded = [event for event in seen if isinstance(event, events.Decoded) and event.discarded]
         assert result.usage.discarded_outputs == len(discarded)
         assert result.status in ("done", "failed", "limit")

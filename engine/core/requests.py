@@ -13,6 +13,8 @@ class RunRequest(Closed):
 
     id: str | None = Field(None, min_length=1, max_length=200)
     task: str | None = None
+    system: str | None = None
+    """Standing instructions for the model, which follow those of the runtime."""
     inputs: dict[Name, Any] = {}
     returns: Any = None
     mode: Literal["run", "reason"] = "run"

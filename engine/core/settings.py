@@ -51,7 +51,7 @@ class Limits(Closed):
 
 
 class Settings(BaseSettings):
-    """Which model runs, and on what. Each can also be set as TREADLE_<NAME> in the environment."""
+    """Which model runs, on what, and under which instructions. Each can also be TREADLE_<NAME> in the environment."""
 
     model_config = SettingsConfigDict(env_prefix="TREADLE_", frozen=True, extra="forbid", env_ignore_empty=True)
 
@@ -62,6 +62,7 @@ class Settings(BaseSettings):
     context: int | None = Field(None, ge=512)
     concurrency: int = Field(256, ge=1)
     thinking: int = Field(0, ge=0)
+    system: str | None = None
     store: Path | None = None
 
     @property

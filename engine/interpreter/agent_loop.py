@@ -1,12 +1,13 @@
-"""The agent loop: a frame whose instructions the model writes, one at a time."""
+"""The agent loop: a frame whose instructions the model writes, one step at a time."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from treadle.engine.core import paths
-from treadle.engine.core.outputs import Output
 from treadle.engine.data.table import Table
 from treadle.engine.interpreter import operations, recorded
+from treadle.engine.interpreter.chunks import concurrently
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import Form
 from treadle.engine.interpreter.retries import Attempt, Discarded
@@ -14,54 +15,94 @@ from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.steps import FrameView, PromptBuilder
+from treadle.engine.prompts.wording import say
+from treadle.engine.tools.functions import Tool
 from treadle.grammars.errors import StepError, past_limit
-from treadle.grammars.instructions import Instruction, Return
-from treadle.grammars.steps import is_final, step_template
+from treadle.grammars.instructions import Call, Instruction, Return
+from treadle.grammars.shorthand import Step
+from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
-    """Builds the prompt, decodes an instruction, executes it and records it, until the model returns."""
+    """Builds the prompt, decodes a step, executes its instructions and records them, until the model returns."""
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
-    policy = StepPolicy(frame)
-    implied: Return | None = None
+    policy = StepPolicy(frame, builder.shown)
+    step = Step(())
     while True:
         if recorded.apply_fork(frame):
             builder.fold()
             policy.forget()
-            implied = None
+            step = Step(())
         last = _check_room(frame)
-        instruction, output = (implied, Output()) if implied else await _propose(frame, builder, policy)
-        implied = None
-        calls = len(frame.call_cache.entries)
+        step, tokens = (step, []) if step.instructions else await _propose(frame, builder, policy)
+        frame.is_at_result = step.final
+        together = step.instructions[: _concurrent(frame, step)]
+        step = replace(step, instructions=step.instructions[len(together) :])
+        for instruction, outcome in zip(together, await _execute(frame, together), strict=True):
+            if isinstance(outcome, StepError):
+                _note_failure(frame, policy, instruction, outcome, last)
+                # Shown its own failed query, a model mostly writes the same one again.
+                builder.note(str(outcome), [] if getattr(instruction, "sql", None) else tokens)
+                if skipped := [later.name for later in step.instructions if isinstance(later, Call) and later.name]:
+                    builder.note(say("skipped", names=", ".join(skipped)), [])
+                step = Step(())
+            elif isinstance(instruction, Return):
+                return outcome
+            else:
+                policy.succeeded(instruction, outcome)
+                builder.record(instruction, tokens, outcome.data)
+                if step.final and not (isinstance(outcome.data, Table) and is_blank(outcome.data)):
+                    step = Step([Return(op="return", expr=getattr(instruction, "into", None))])
+            frame.counter, tokens = frame.counter + 1, []
+
+
+def _concurrent(frame: Frame, step: Step) -> int:
+    """How many of a step's instructions run at once: all if they are calls without effects, and else one."""
+    for index, instruction in enumerate(step.instructions):
+        target = frame.run.callables.get(getattr(instruction, "name", None) or "")
+        is_forked = index and recorded.fork_changes(replace(frame, counter=frame.counter + index))
+        if is_forked or not (isinstance(target, Tool) and target.repeatable):
+            return 1
+    return len(step.instructions)
+
+
+async def _execute(frame: Frame, instructions: Sequence[Instruction]) -> list[Value | StepError]:
+    calls = len(frame.call_cache.entries)
+
+    async def one(index: int) -> Value | StepError:
         try:
-            value = await operations.step(frame, instruction)
+            return await operations.step(replace(frame, counter=frame.counter + index), instructions[index])
         except StepError as error:
-            earlier = policy.error
-            policy.failed(instruction, error)
-            gave_up = isinstance(instruction, Return) and instruction.error is not None
-            goes_on = recorded.instruction_at(frame, paths.following(frame.step))
-            if last or gave_up or (policy.is_lost and not goes_on):
-                raise _ending(frame, error, earlier, last) from None
-            frame.call_cache.release(calls, failures=False)
-            # Shown its own failed query, a model mostly writes the same one again.
-            builder.record(instruction, [] if getattr(instruction, "sql", None) else output.tokens, error=str(error))
-        else:
-            if isinstance(instruction, Return):
-                return value
-            policy.succeeded(instruction, value)
-            builder.record(instruction, output.tokens, value.data)
-            if isinstance(value.data, Table) and is_final(output.text) and not is_blank(value.data):
-                implied = Return(op="return", expr=getattr(instruction, "into", None))
-        frame.counter += 1
+            return error
+
+    if len(instructions) == 1:
+        outcomes = [await one(0)]
+    else:
+        outcomes = await concurrently(frame.run, len(instructions), one)
+        for name in (getattr(instruction, "into", "") for instruction in instructions):
+            if name in frame.variables:  # so that their order does not depend on which call ended first
+                frame.variables[name] = frame.variables.pop(name)
+    if any(isinstance(outcome, StepError) for outcome in outcomes):
+        frame.call_cache.release(calls, failures=False)
+    return outcomes
+
+
+def _note_failure(frame: Frame, policy: StepPolicy, instruction: Instruction, error: StepError, last: bool) -> None:
+    """Raises StepError if the frame cannot go on after it."""
+    earlier = policy.error
+    policy.failed(instruction, error)
+    gave_up = isinstance(instruction, Return) and instruction.error is not None
+    goes_on = recorded.instruction_at(frame, paths.following(frame.step))
+    if last or gave_up or (policy.is_lost and not goes_on):
+        raise _ending(frame, error, earlier, last)
 
 
 def _view(frame: Frame, task: str) -> FrameView:
-    run = frame.run
+    run, error = frame.run, frame.attempt.error
     signatures = {name: target.signature for name, target in run.callables.items()}
     folders = {name: folder.names for name, folder in run.folders.items()}
-    in_item, error = frame.allowance is not None, frame.attempt.error
-    return FrameView(task, frame.returns, frame.data, signatures, folders, run.labels, in_item, error, run.tables.of)
+    return FrameView(task, frame.returns, frame.data, signatures, folders, run.labels, run.system, error, run.tables.of)
 
 
 def _limit(frame: Frame) -> str:
@@ -88,19 +129,30 @@ def _ending(frame: Frame, error: StepError, earlier: StepError | None, last: boo
     )
 
 
-async def _propose(frame: Frame, builder: PromptBuilder, policy: StepPolicy) -> tuple[Instruction, Output]:
-    model, form = frame.run.model, Form(policy.accept, recorded=recorded.instruction_at(frame, frame.step))
+async def _propose(frame: Frame, builder: PromptBuilder, policy: StepPolicy) -> tuple[Step, list[int]]:
+    """The model's next step, and the tokens that it was written in."""
+    model, begun = frame.run.model, recorded.instruction_at(frame, frame.step)
 
     async def prompt(path: str, attempt: Attempt) -> tuple[list[int], Template]:
         if attempt.number > first.number:
-            builder.note(attempt.error)
-        return await builder.prompt(frame.data, partial(model.reply_to, path, frame.attempt)), step_template(
-            policy.scope()
-        )
+            builder.note(attempt.error, [])
+        tokens = await builder.prompt(frame.data, partial(model.reply_to, path, frame.attempt))
+        return tokens, step_template(policy.scope())
 
     # Only the first step of a retried frame is sampled: that is enough to take another route.
     first = frame.attempt if not frame.counter else replace(frame.attempt, number=0)
+    form = Form(policy.accept, recorded=partial(_as_recorded, policy, begun) if begun else None)
     try:
-        return await model.ask(frame.step + paths.WRITING, first, prompt, form)
+        step, output = await model.ask(frame.step + paths.WRITING, first, prompt, form)
     except Discarded as error:
         raise _ending(frame, error.within("the model wrote no usable instruction"), policy.error, False) from None
+    return step, output.tokens
+
+
+def _as_recorded(policy: StepPolicy, begun: Instruction, text: str) -> Step:
+    """A step that began with a recorded instruction, which stands even if the text is now read otherwise."""
+    try:
+        step = policy.parse(text)
+    except ValueError:
+        return Step([begun])
+    return replace(step, instructions=[begun, *step.instructions[1:]])

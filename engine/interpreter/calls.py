@@ -24,7 +24,7 @@ async def call(frame: Frame, instruction: Call) -> Value:
         return await _sub_task(frame, instruction)
     target = frame.run.callables[instruction.name]
     arguments = {key: Value(literal) for key, literal in instruction.args.items()}
-    arguments |= {key: frame.get(name) for key, name in instruction.references.items()}
+    arguments |= {key: frame.referred(name) for key, name in instruction.references.items()}
     if isinstance(target, Tool):
         data = await call_tool(frame, target, {key: value.data for key, value in arguments.items()})
         return Value(data, sources=sources_of(arguments.values()))

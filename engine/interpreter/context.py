@@ -32,6 +32,8 @@ class RunContext:
     callables: Mapping[str, Tool | Routine]
     folders: Mapping[str, Folder]
     labels: Mapping[str, LabelSet]
+    system: str
+    """The standing instructions for the model."""
     sandbox: Sandbox
     sql: SqlPool
     model: ModelClient

@@ -91,6 +91,14 @@ class Frame:
             raise StepError(f"there is no variable named {name}", retryable=False)
         return self.variables[name]
 
+    def referred(self, reference: str) -> Value:
+        """The value that NAME or NAME.FIELD refers to."""
+        name, has_field, key = reference.partition(".")
+        value = self.get(name)
+        if has_field and not (isinstance(value.data, dict) and key in value.data):
+            raise StepError(f"{name} has no field {key!r}")
+        return Value(value.data[key], sources=value.sources) if has_field else value
+
     @property
     def instructions_left(self) -> int:
         """How many instructions the model may still write here, less a return for each frame waiting on this one."""

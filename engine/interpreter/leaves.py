@@ -11,24 +11,32 @@ from treadle.engine.interpreter.chunks import chunk_tokens, concurrently, text_c
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.question import ask, room_for
 from treadle.engine.interpreter.values import Value, sources_of
+from treadle.engine.llm.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.engine.prompts import leaf_texts
 from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.engine.prompts.room import full_context
+from treadle.engine.prompts.wording import say
 from treadle.engine.tools.sandbox import check_fits
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Call
 from treadle.grammars.types import ValueType
 
-_LEAST_CHUNK = 48
+_LEAST_CHUNK, _HEADING_TOKENS = 48, 32
 _MAX_ROUNDS = 8
 
 
 async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Value | None) -> Value:
+    question = question_of(frame, call, nullable=bool(given or item) and not call.type.labels)
+    if frame.by_model and call.task != frame.stack[-1] and call.type.core == {"type": "string"}:
+        question = replace(question, task=say("part_of", part=call.task, task=frame.stack[-1]))
+    if frame.by_model or call.prose:
+        given = {
+            _heading(name, value): await _whole(frame, question, value, len(given)) for name, value in given.items()
+        }
     materials = [*given.values(), *([item] if item else [])]
     for value in materials:
         check_fits(value.data, frame.run.limits)
-    question = question_of(frame, call, nullable=bool(materials) and not call.type.labels)
     if materials and all(value.data is None or value.passages == () for value in materials):
         return Value(None, not_found=True)
     value = await answer_about(frame, frame.step, question, given, item)
@@ -42,6 +50,24 @@ async def answer(frame: Frame, call: Call, given: Mapping[str, Value], item: Val
         return value
     quoted = await asyncio.to_thread(_quotes, materials, question.task, Value("") if call.type.labels else value)
     return replace(value, sources=sources_of([quoted, *(known for known in materials if not known.quotable)]))
+
+
+def _heading(name: str, value: Value) -> str:
+    """A variable's name, and for a result that is no passage, what was asked for to get it."""
+    if value.origin is None or value.passages is not None or value.corpus:
+        return name
+    return say("origin", name=name, origin=leaf_texts.origin_text(value.origin))
+
+
+async def _whole(frame: Frame, question: Question, value: Value, sharing: int) -> Value:
+    """In place of the passages that a search picked, all of their text if that fits its share of the prompt."""
+    if not value.searched:
+        return value
+    room, corpus = await room_for(frame.run, question) // sharing, value.searched
+    if sum(len(passage.text) for passage in corpus.passages) > room * MAX_CHARS_PER_TOKEN:
+        return value
+    fits = (await frame.run.model.decoder()).vocabulary.encode_within(as_text(corpus.value), room - _HEADING_TOKENS)
+    return value if fits is None else Value(corpus.value, corpus)
 
 
 def _quotes(materials: list[Value], task: str, value: Value) -> Value:
@@ -58,7 +84,7 @@ def question_of(frame: Frame, call: Call, nullable: bool) -> Question:
             descriptions, examples = descriptions or declared.labels, examples or declared.examples
     # Where its answer is the frame's, the caller's Python type can reject an answer while there are retries left.
     returns = frame.returns if frame.is_at_result and frame.returns.schema == call.type.schema else call.type
-    return Question(str(call.task), returns, nullable, descriptions, examples)
+    return Question(str(call.task), returns, nullable, descriptions, examples, call.prose, frame.run.system)
 
 
 async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:
@@ -92,7 +118,7 @@ async def _by_chunk(frame: Frame, path: str, question: Question, text: str, shar
     context = (await run.model.decoder()).profile.context
     joins = question.returns.core.keys() <= {"type", "items"} and kinds == {"array"}
     each = replace(question, nullable=True)
-    if not joins and (question.returns.labels or not kinds <= {"string", "integer", "number"}):
+    if not joins and (question.prose or question.returns.labels or not kinds <= {"string", "integer", "number"}):
         each = Question(leaf_texts.note_task(question.task), ValueType.of("text"), nullable=True)
     if (room := min(await room_for(run, each, shared), await room_for(run, question, shared))) < _LEAST_CHUNK:
         raise full_context("a leaf's task, examples and shared text", context + _LEAST_CHUNK - room, context)

@@ -18,7 +18,7 @@ from treadle.grammars.template import Template
 
 T = TypeVar("T")
 Prompt: TypeAlias = Callable[[str, Attempt], Awaitable[tuple[Sequence[int], Template]]]
-"""Gives the prompt and the template for the attempt at a path."""
+"""Gives the prompt and the template for the attempt at a path. An empty template stands for plain text."""
 _RETRY_TEMPERATURE = 0.7
 
 
@@ -32,8 +32,8 @@ class Form(Generic[T]):
     """The output is a choice, whose probability is wanted."""
     replacements: Mapping[str, str] = field(default_factory=dict)
     """An output that is one of these keys is recorded and parsed as that key's value."""
-    recorded: T | None = None
-    """The value that a recorded output was first parsed to, if the record holds that value."""
+    recorded: Callable[[str], T] | None = None
+    """Takes the place of `parse` for an output that was used, if the record holds what it was parsed to."""
 
 
 @dataclass
@@ -77,7 +77,8 @@ class ModelClient:
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
-            output = await decoder.decode(tokens, template, self._sampling(path, attempt, form.scored))
+            sampling = self._sampling(path, attempt, form.scored)
+            output = await (decoder.decode(tokens, template, sampling) if template else decoder.prose(tokens, sampling))
             output.text, problem = form.replacements.get(output.text, output.text), output.problem
             try:
                 parsed.extend(() if problem else [form.parse(output.text)])
@@ -89,7 +90,7 @@ class ModelClient:
 
         decoded = await self.log.memoize(events.Decoded, path, decode)
         output = decoded.output
-        if not decoded.template:  # it comes from the record, which holds no templates
+        if not decoded.prompt:  # it comes from the record, which holds a prompt only as text
             parsed = _parsed_again(decoded, form)
             output = replace(output, tokens=decoder.vocabulary.respelled(output.tokens, output.text))
         if decoded.discarded:
@@ -123,8 +124,8 @@ class ModelClient:
 
 def _parsed_again(decoded: events.Decoded, form: Form[T]) -> list[T]:
     """A recorded output's value. Even one that was discarded is parsed, since a parser may count its refusals."""
-    if form.recorded is not None and not decoded.discarded:
-        return [form.recorded]
+    if form.recorded and not decoded.discarded:
+        return [form.recorded(decoded.output.text)]
     try:
         return [] if decoded.output.problem else [form.parse(decoded.output.text)]
     except ValueError as error:

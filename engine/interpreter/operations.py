@@ -52,7 +52,7 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
     if not isinstance(instruction, Assert | Return):
         frame.loops += value.loops
         if instruction.into:
-            frame.variables[instruction.into] = value
+            frame.variables[instruction.into] = replace(value, origin=instruction)
             changed[instruction.into] = value.data
     run.log.emit(events.StepFinished(path, instruction, changed, None))
     return value

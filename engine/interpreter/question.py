@@ -11,7 +11,7 @@ from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.engine.prompts.wording import say
 from treadle.grammars import jsontext
-from treadle.grammars.steps import answer_template, label_template
+from treadle.grammars.steps import NOT_FOUND, answer_template, label_template
 from treadle.grammars.template import Template
 
 _SLOW_TO_ENCODE = 20_000
@@ -39,7 +39,13 @@ async def ask(
     turn, spare = await asyncio.to_thread(build) if len(material) > _SLOW_TO_ENCODE else build()
     if spare < 0:
         raise TooLong
-    template = label_template(returns) if listed else answer_template(returns, nullable, question.key)
+    template = (
+        ()
+        if question.prose
+        else label_template(returns)
+        if listed
+        else answer_template(returns, nullable, question.key)
+    )
     may_quote_null = nullable and all("null" not in text for text in (question.task, shared, material))
 
     async def prompt(path: str, attempt: Attempt) -> tuple[list[int], Template]:
@@ -48,6 +54,10 @@ async def ask(
         return turn if listed else await model.reply_to(path, attempt, turn + note[:most]), template
 
     def parse(text: str) -> Any:
+        if question.prose:
+            if not (text := text.strip()):
+                raise ValueError("the answer is empty")
+            return None if nullable and text.removesuffix(".") == NOT_FOUND else returns.check(text)
         [answer] = data.values() if isinstance(data := jsontext.parse(text), dict) else [data]
         return None if answer is None and nullable else returns.check(answer)
 

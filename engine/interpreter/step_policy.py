@@ -1,19 +1,29 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from treadle.engine.core.previews import is_shown_whole
+from treadle.engine.data.passages import document
 from treadle.engine.data.table import Table, fingerprint_of
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.grounding import check_grounded
 from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
-from treadle.engine.prompts.tables import is_table, sql_name, text_columns
+from treadle.engine.prompts.steps import is_visible
+from treadle.engine.prompts.tables import is_small, is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.sql.parsing import parse_query
+from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
-from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return
-from treadle.grammars.steps import Scope, parse_step
+from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return, Write
+from treadle.grammars.shorthand import REPLY, WHERE, Setting, Step, parse_step, takes_prose
+from treadle.grammars.steps import Scope
 
-_MAX_IDLE = 3
+_MAX_IDLE, _CALLS_AT_ONCE = 3, 8
+_READABLE_BYTES = 20_000
 _SETBACK, _MAX_TROUBLE = 2, 8
 """The trouble that a failure or a repeat adds, and the total at which a frame ends.
 
@@ -34,13 +44,25 @@ def _text_columns(table: Table) -> list[str]:
     return list(map(sql_name, text_columns(table)))
 
 
+def _is_readable(data: Any) -> bool:
+    """Whether an input is for reading as it is, rather than for a query, a loop or an expression."""
+    if is_table(data):
+        return is_small(data)
+    is_text = isinstance(data, str) or (data and isinstance(data, list) and document(data[0]))
+    return bool(is_text) or jsontext.size(data) <= _READABLE_BYTES
+
+
 class StepPolicy:
     """Keeps what an agent loop has tried, and from that gives the scope of its next step."""
 
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, frame: Frame, shown: Sequence[str]) -> None:
+        self._frame, self._shown = frame, shown
         self._inputs = set(frame.variables)
-        self._unread = not all(is_shown_whole(value.data) for value in frame.variables.values())
+        self._unread = not all(is_visible(data, frame.data, bool(frame.run.callables)) for data in frame.data.values())
+        self._searched: set[str] = set()
+        """The variables, in lower case, that a read has taken what it wanted from."""
+        self._computed: dict[str, str] = {}
+        self._unreadable = {name for name, data in frame.data.items() if not _is_readable(data)}
         self._spent: dict[str, str | None] = {}
         """Instructions that must not run again on this state, each with the tool that it calls."""
         self._results: dict[str, str | None] = {}
@@ -63,15 +85,19 @@ class StepPolicy:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
         deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
+        is_fresh = set(variables) == self._inputs
         absent = {
             **dict.fromkeys(("read", "write", "call", "assert"), ending),
             "loop": ending or left < 3 or run.budget.items >= run.limits.items,
             "leaf": deepest,
             "steps": left < 4,
+            WHERE: left < 4,
+            REPLY: left < 2 or deepest or bool(self.error) or not self._may_reply(is_fresh),
             # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
-            "value": bool(self.error) or (self._unread and set(variables) == self._inputs),
+            "value": bool(self.error) or (self._unread and is_fresh),
+            "why": bool(self.error and (variables or run.callables)) or (self._unread and is_fresh),
             # So would an expression, if the work that was to give its operands has failed.
-            "result": self._work_failed and set(variables) == self._inputs,
+            "result": self._work_failed and is_fresh,
         }
         callables = [
             target.signature
@@ -86,20 +112,59 @@ class StepPolicy:
             folders=list(run.folders),
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
+            calls_at_once=min(left - 1, _CALLS_AT_ONCE),
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
             must_read=self._must_read,
             may_miss=frame.found_nothing,
-            may_give_up=ending or bool(self.error) or bool(self._repeated),
+            may_give_up=ending or bool(self.error or self._repeated or run.callables),
         )
 
-    def accept(self, text: str) -> Instruction:
-        """Parses the model's text as an instruction. Raises ValueError for one that is not worth executing."""
+    def _material(self) -> list[str]:
+        """What a reply is written from: the results, and the inputs that are for reading and have not been searched."""
+        return [
+            name
+            for name in self._frame.variables
+            if name.lower() not in self._searched and name not in self._unreadable
+        ]
+
+    def _may_reply(self, is_fresh: bool) -> bool:
+        if is_fresh and self._unreadable:
+            return False
+        return bool(self._material()) or takes_prose(self._frame.returns)
+
+    def parse(self, text: str) -> Step:
         frame = self._frame
-        instruction = parse_step(text, frame.stack[-1])
-        call = instruction.do[0] if isinstance(instruction, Loop) else instruction
-        if isinstance(call, Call) and call.task in frame.run.callables:
+        taken = {*frame.variables, *frame.run.folders}
+        return parse_step(text, Setting(frame.stack[-1], taken, frame.returns, self._material(), self._computed))
+
+    def accept(self, text: str) -> Step:
+        """Parses the model's text as a step. Raises ValueError for one that is not worth executing."""
+        step = self.parse(text)
+        if len(set(map(_key, step.instructions))) < len(step.instructions):
+            raise ValueError("that makes the same call twice")
+        for instruction in step.instructions:
+            self._check_call(instruction)
+            self._check_new(instruction)
+        return step
+
+    def _check_call(self, instruction: Instruction) -> None:
+        callables, call = self._frame.run.callables, instruction.do[0] if isinstance(instruction, Loop) else instruction
+        if not isinstance(call, Call):
+            return
+        if call.task in callables and call.task != self._frame.stack[-1]:
             raise ValueError(f'{call.task} is a tool: call it by "name"')
+        if (
+            call.name
+            and call is not instruction
+            and all(name.partition(".")[0] != "item" for name in call.references.values())
+        ):
+            raise ValueError('the call of a loop must use {"var": "item"}, or a field of it')
+        if isinstance(target := callables.get(call.name or ""), Tool) and not target.repeatable:
+            check_grounded(call, self._shown)
+
+    def _check_new(self, instruction: Instruction) -> None:
+        frame = self._frame
         if _key(instruction) in self._spent:
             self._idle += 1
             self._trouble += _SETBACK
@@ -113,12 +178,12 @@ class StepPolicy:
         if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
             if self.error and (not self.error.retryable or frame.variables):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
-        return instruction
 
     def forget(self) -> None:
         """Forgets what was tried, so that it may be tried again after the state was changed from outside."""
         self._spent.clear()
         self._repeated.clear()
+        self._computed.clear()
         self.error, self._work_failed = None, False
 
     def succeeded(self, instruction: Instruction, value: Value) -> None:
@@ -126,11 +191,18 @@ class StepPolicy:
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
         self._must_read = []
+        if isinstance(instruction, Read):
+            self._searched.update(
+                map(str.lower, parse_query(instruction.sql).tables if instruction.sql else [instruction.source])
+            )
+        elif isinstance(instruction, Write) and instruction.into:
+            self._computed[instruction.expr] = instruction.into
         target = self._frame.run.callables.get(name or "")
         if target and not (isinstance(target, Tool) and target.repeatable):  # it may have changed what calls give
             self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
         # A call can be made again for as long as its result changes. With no result, that would only repeat its effect.
-        if isinstance(target, Tool) and (target.repeatable or value.data not in (None, "", [], {})):
+        is_telling = isinstance(instruction, Call) and value.data not in (None, "", [], {})
+        if isinstance(target, Tool) and (target.repeatable or is_telling):
             previous, self._results[key] = self._results.get(key), fingerprint_of(value.data)
             if previous != self._results[key]:
                 self._idle = 0

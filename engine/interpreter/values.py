@@ -6,6 +6,7 @@ from typing import Any
 
 from treadle.engine.core.results import LoopReport, Source
 from treadle.engine.data.passages import Corpus, Passage
+from treadle.grammars.instructions import Instruction
 
 MAX_SOURCES = 50
 
@@ -27,6 +28,8 @@ class Value:
     """Something that was looked for was not found."""
     probability: float | None = None
     loops: tuple[LoopReport, ...] = ()
+    origin: Instruction | None = None
+    """The instruction that gave it, if it is a result."""
 
     @property
     def quotable(self) -> list[Passage]:

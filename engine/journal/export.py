@@ -12,7 +12,7 @@ from treadle.grammars.descriptions import NAMED
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Call, Instruction, Loop, Program, Return
 from treadle.grammars.jsontext import Rows
-from treadle.grammars.steps import fresh_name
+from treadle.grammars.shorthand import fresh_name
 
 _MAX_PARTS = 2000
 

@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Any
 
@@ -21,6 +22,8 @@ _TOKEN_COST = 1.5  # a decoded token's own work, beside its share of the pass, i
 _REQUEST_COST = 2.0
 _MAX_STOPS = 120
 _CIRCLING_TOKENS = 40
+_PROSE_SLICE = 384
+"""Plain text is asked for in requests of this many tokens, so that text which goes round in circles is cut short."""
 _BLANKS, _DIGITS = b" \\nrt", b"0123456789"
 
 
@@ -36,6 +39,18 @@ class Sampling:
     rank: int = 0
     """The run's place in the order of arrival."""
     salt: str = ""
+
+    def request(self, prompt: Sequence[int], written: Sequence[int], **plan: Any) -> Request:
+        """A request that goes on from what has been `written` of the output."""
+        return Request(
+            prompt=[*prompt, *written],
+            temperature=self.temperature,
+            seed=self.seed + len(written),
+            written=len(written),
+            affinity=self.rank,
+            salt=self.salt,
+            **plan,
+        )
 
 
 class Decoder:
@@ -69,29 +84,44 @@ class Decoder:
     async def think(self, prompt: Sequence[int], budget: int, sampling: Sampling) -> Output:
         """A thought of at most `budget` free tokens, closed so that the answer can follow it."""
         close = self.vocabulary.encode_template(THINK_CLOSE)
-        request = Request(
-            [*prompt],
-            budget,
-            stop=close,
-            temperature=sampling.temperature,
-            seed=sampling.seed,
-            affinity=sampling.rank,
-            salt=sampling.salt,
-        )
+        output = Output()
         async with self.admission.slot(sampling.rank):
-            chunks = [chunk async for chunk in self.backend.generate(request)]
-        tokens = [token for chunk in chunks for token in chunk.tokens]
+            tokens = await self._freely(sampling.request(prompt, [], max_tokens=budget, stop=close), output.cost)
         thought = [token for token in tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
-        cost = Cost(1, len(prompt), chunks[-1].cached, len(tokens))
-        return Output(self.closed(thought), self.vocabulary.decode(thought), cost)
+        return replace(output, tokens=self.closed(thought), text=self.vocabulary.decode(thought))
+
+    async def prose(self, prompt: Sequence[int], sampling: Sampling) -> Output:
+        """Plain text, which goes on until the model ends its turn."""
+        began, output, is_whole = time.perf_counter(), Output(), False
+        async with self.admission.slot(sampling.rank):
+            while not (is_whole or output.problem):
+                if (most := min(self.profile.context - len(prompt) - len(output.tokens), _PROSE_SLICE)) < 1:
+                    output.problem = "the output did not fit the context"
+                elif _is_circling(output.tokens, _PROSE_SLICE * sampling.cap_scale // 2):
+                    output.problem, output.capped = "the text went round in circles", True
+                else:
+                    tokens = await self._freely(sampling.request(prompt, output.tokens, max_tokens=most), output.cost)
+                    output.tokens += (text := list(takewhile(self.vocabulary.is_text, tokens)))
+                    is_whole = len(text) < most
+        output.text, output.seconds = self.vocabulary.decode(output.tokens), round(time.perf_counter() - began, 5)
+        return output
+
+    async def _freely(self, request: Request, cost: Cost) -> list[int]:
+        chunks = [chunk async for chunk in self.backend.generate(request)]
+        tokens = [token for chunk in chunks for token in chunk.tokens]
+        cost.model_requests += 1
+        cost.prompt_tokens += len(request.prompt)
+        cost.cached_tokens += chunks[-1].cached
+        cost.decoded_tokens += len(tokens)
+        return tokens
 
     def closed(self, thought: list[int]) -> list[int]:
         return [*thought, *self.vocabulary.encode_template(THINK_CLOSE), *self.vocabulary.encode("\n\n")]
 
 
-def _is_circling(tokens: list[int]) -> bool:
-    """Whether the tokens end in one phrase, repeated four times or more over at least `_CIRCLING_TOKENS`."""
-    spans = ((period, max(4 * period, _CIRCLING_TOKENS)) for period in range(1, len(tokens) // 4 + 1))
+def _is_circling(tokens: list[int], least: int = _CIRCLING_TOKENS) -> bool:
+    """Whether the tokens end in one phrase, repeated four times or more over at `least` so many tokens."""
+    spans = ((period, max(4 * period, least)) for period in range(1, len(tokens) // 4 + 1))
     return any(
         span <= len(tokens) and tokens[-1] == tokens[-1 - period] and tokens[period - span :] == tokens[-span:-period]
         for period, span in spans
@@ -157,7 +187,9 @@ class _Draft:
         self.output.probability = None
         holes = self.cursor.holes
         if not profile.streams:
-            room = min(room, max((hole.cap * self.sampling.cap_scale for hole, _ in holes), default=16) + 2)
+            room = min(
+                room, max((hole.cap * hole.stretch * self.sampling.cap_scale for hole, _ in holes), default=16) + 2
+            )
         stop: set[int] = set()
         if holes and not self.stops_misled and self._worth_stopping(holes):
             for hole, followers in holes:
@@ -173,17 +205,8 @@ class _Draft:
         return self.decoder.jump_pays(following, self.decoder.profile.block / 2)
 
     async def _ask(self, plan: dict[str, Any]) -> None:
-        output, sampling = self.output, self.sampling
-        begun = len(output.tokens)
-        request = Request(
-            prompt=[*self.prompt, *output.tokens],
-            temperature=sampling.temperature,
-            seed=sampling.seed + begun,
-            written=begun,
-            affinity=sampling.rank,
-            salt=sampling.salt,
-            **plan,
-        )
+        output = self.output
+        begun, request = len(output.tokens), self.sampling.request(self.prompt, output.tokens, **plan)
         output.cost.model_requests += 1
         output.cost.prompt_tokens += len(request.prompt)
         outside, first = (self.cursor, begun), True
@@ -212,7 +235,7 @@ class _Draft:
 
     def _take(self, token: int, request: Request, chunk: Chunk) -> None:
         output = self.output
-        if token >= len(self.vocabulary.pieces) or self.vocabulary.guidance.is_special_token(token):
+        if not self.vocabulary.is_text(token):
             output.problem = "the engine wrote a control token in mid-output"
             return
         output.tokens.append(token)
@@ -220,8 +243,10 @@ class _Draft:
         if not self.cursor.paths:
             output.problem = "the engine wrote what the grammar does not allow"
         for inside in self.cursor.inside:
-            if inside.tokens >= (cap := inside.hole.cap * self.sampling.cap_scale):
-                output.problem, output.capped = f"the {inside.hole.name} reached its cap of {cap} tokens", True
+            caps, rest = divmod(inside.tokens, inside.hole.cap * self.sampling.cap_scale)
+            if caps >= inside.hole.stretch or (caps and not rest and _is_circling(output.tokens[-inside.tokens :])):
+                output.problem = f"the {inside.hole.name} reached its cap of {inside.tokens} tokens"
+                output.capped = True
             elif not inside.hole.may_repeat and _is_circling(output.tokens[-inside.tokens :]):
                 output.problem = f"the {inside.hole.name} went round in circles"
             elif inside.tokens >= _CIRCLING_TOKENS and self._is_filler(inside.in_string):

@@ -71,6 +71,10 @@ class Vocabulary:
         """Each token's bytes."""
         return [self._added.get(n) or self.guidance.decode_bytes([n]) for n in range(self.guidance.vocab_size)]
 
+    def is_text(self, token: int) -> bool:
+        """Whether a token stands for text, and is no control token."""
+        return token < len(self.pieces) and not self.guidance.is_special_token(token)
+
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")
 

@@ -56,15 +56,21 @@ class ChainPromptBuilder:
     """Builds the prompt of each round of one chain."""
 
     def __init__(
-        self, decoder: Decoder, inputs: Mapping[str, Corpus], fields: Mapping[str, ValueType], thinking: int
+        self,
+        decoder: Decoder,
+        inputs: Mapping[str, Corpus],
+        fields: Mapping[str, ValueType],
+        thinking: int,
+        system: str,
     ) -> None:
         self._decoder, self._fields = decoder, fields
         self._encode = decoder.vocabulary.encode
         context = decoder.profile.context
         self._room = context - answer_room(context) - len(decoder.chat.reply) - thinking
-        openings = (decoder.chat.opening(_say("rules"), _examples()[start:]) for start in (0, -1))
+        rules = wording.with_system(_say("rules"), system)
+        openings = (decoder.chat.opening(rules, _examples()[start:]) for start in (0, -1))
         self._head = next((head for head in openings if len(head) < self._room // 2), ()) or decoder.chat.opening(
-            _say("rules"), ()
+            rules, ()
         )
         self._corpora = inputs
         self._whole: list[int] = []

@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from treadle.engine.core.previews import describe
 from treadle.engine.prompts.wording import Opening, load, say
 from treadle.grammars import jsontext
+from treadle.grammars.instructions import Instruction
+from treadle.grammars.steps import NOT_FOUND
 from treadle.grammars.types import ValueType
 
 _SHORT_TASK = 200
@@ -20,6 +23,15 @@ def leaf_opening(with_examples: bool, key: str) -> Opening:
         for e in data["examples"]
     )
     return data["rules"] + data["reply"].format(key=key), tuple(examples) if with_examples else ()
+
+
+def prose_prompt(material: str, task: str, nullable: bool) -> tuple[str, str]:
+    """The rules and the user's turn that ask for plain text."""
+    data = load("leaves")["prose"]
+    if not material:
+        return data["rules"], task
+    escape = data["escape"].format(words=NOT_FOUND) if nullable else ""
+    return data["rules"] + data["material"], say("material", text=material.rstrip()) + task + escape
 
 
 def leaf_brief(task: str, returns: ValueType, descriptions: Mapping[str, str], nullable: bool, examples: bool) -> str:
@@ -70,9 +82,15 @@ def leaf_turn(material: str, task: str, returns: ValueType, nullable: bool, brie
 
 
 def materials_text(materials: Mapping[str, str], named: bool) -> str:
-    if len(materials) == 1 and not named:
+    """The materials under their headings. A lone one needs none if that is a mere name."""
+    if len(materials) == 1 and not named and all(map(str.isidentifier, materials)):
         return next(iter(materials.values()))
     return "\n\n".join(f"{name}: {text}" for name, text in materials.items())
+
+
+def origin_text(instruction: Instruction, room: int = 600) -> str:
+    """What an instruction asked for, which tells the model what its result is."""
+    return describe({key: part for key, part in instruction.as_json().items() if key not in ("op", "into")}, room)
 
 
 def scan_task(query: str) -> str:

@@ -9,6 +9,7 @@ from treadle.engine.llm.decoder import Decoder
 from treadle.engine.llm.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.engine.prompts import leaf_texts
 from treadle.engine.prompts.room import answer_room
+from treadle.engine.prompts.wording import with_system
 from treadle.grammars import jsontext
 from treadle.grammars.instructions import Example
 from treadle.grammars.steps import SHORT_TEXT
@@ -32,6 +33,9 @@ class Question:
     """Whether the model may answer that the material doesn't say."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     examples: Sequence[Example] = ()
+    prose: bool = False
+    """Whether the answer is plain text, as in a chat."""
+    system: str = ""
 
     @cached_property
     def key(self) -> str:
@@ -69,11 +73,17 @@ class Question:
         if len(material) + len(shared) > context * MAX_CHARS_PER_TOKEN:
             raise TooLong
         start, block = leaf_texts.leaf_shared(shared, self._brief), decoder.profile.block if self.examples else 1
-        if listed:
+        if self.prose:
+            rules, turn = leaf_texts.prose_prompt(leaf_texts.leaf_shared(shared, material), self.task, self.nullable)
+            tokens = [*decoder.chat.opening(with_system(rules, self.system), ()), *encode(turn)]
+        elif listed:
             rules, turn, begun = leaf_texts.listing(start, ((e.input, e.answer) for e in self.examples))
-            tokens = [*decoder.chat.opening(rules, (), turn, 0, block, begun), *encode(leaf_texts.listed(material))]
+            opening = decoder.chat.opening(with_system(rules, self.system), (), turn, 0, block, begun)
+            tokens = [*opening, *encode(leaf_texts.listed(material))]
         else:
             rules, shots = leaf_texts.leaf_opening(self.nullable and not self.examples and context >= 2048, self.key)
-            opening = decoder.chat.opening(rules, shots + self._shots, start, len(shots), block)
+            opening = decoder.chat.opening(
+                with_system(rules, self.system), shots + self._shots, start, len(shots), block
+            )
             tokens = [*opening, *encode(self._turn(material))]
         return tokens, context - answer_room(context) - len(decoder.chat.reply) - thinking - len(tokens)

@@ -1,36 +1,28 @@
 """The pieces of text in the prompt of an agent loop."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import groupby
 from typing import Any
 
-from treadle.engine.core.previews import SHORT, describe, is_shown_whole, outline
-from treadle.engine.data.passages import document
+from treadle.engine.core.previews import is_shown_whole, outline
 from treadle.engine.data.table import Table
 from treadle.engine.prompts.tables import is_table, schema_text
+from treadle.engine.prompts.tools import section
 from treadle.engine.prompts.wording import Opening, load, say
 from treadle.grammars import jsontext
-from treadle.grammars.steps import spell
+from treadle.grammars.instructions import Assert, Instruction, Loop, Read, Return
+from treadle.grammars.shorthand import spell
 
-_RESULT_CHARS = 400
-_SHORT_TASK = 200
-
-
-def is_reading(value: Any) -> bool:
-    """Whether a value is something to read, rather than rows to go through."""
-    if isinstance(value, str):
-        return len(value) > SHORT
-    return bool(value and isinstance(value, list) and document(value[0]))
+_RESULT_CHARS, _FEW_RESULT_CHARS, _FEW = 400, 2400, 10
+_REPEATED_TASK = 200
 
 
-def grants_text(tools: Sequence[str], folders: Mapping[str, str], labels: Mapping[str, list[str]]) -> str:
-    sections = {
-        "tools": tools,
-        "folders": [f"{name}: {listing}" for name, listing in folders.items()],
-        "labels": [f"{name}: {jsontext.dump(declared)}" for name, declared in labels.items()],
-    }
-    return "".join(say(key, lines="\n".join(lines)) for key, lines in sections.items() if lines)
+def grants_text(tools: str, folders: Mapping[str, str], labels: Mapping[str, list[str]], system: str) -> str:
+    listed = section("folders", [f"{name}: {listing}" for name, listing in folders.items()])
+    declared = section("labels", [f"{name}: {jsontext.dump(each)}" for name, each in labels.items()])
+    return tools + listed + declared + (say("system", text=system) if system else "")
 
 
 def variable_text(name: str, preview: str, origin: str) -> str:
@@ -46,42 +38,46 @@ def task_text(task: str, returns: str, error: str = "") -> str:
     return say("task", task=task) + typed + (say("retry", error=error) if error else "")
 
 
-def reminder_text(task: str, tools: Mapping[str, str]) -> str:
-    """The task again, after each result: a model with several tools tends to keep calling once it has the answer."""
-    return say("reminder", task=task) if len(tools) > 1 and len(task) <= _SHORT_TASK else ""
+def reminder_text(task: str, tools: int) -> str:
+    """The task again, after the results: a model with several tools tends to keep calling once it has the answer."""
+    return say("reminder", task=task) if tools > 1 and len(task) <= _REPEATED_TASK else ""
 
 
-def outcome_text(op: str, value: Any, error: str | None, as_table: Callable[[Any], Table]) -> str:
-    if error is not None:
-        return say("error", error=error)
-    if op == "read" and isinstance(value, list):
-        places = describe([passage["place"] for passage in value])
-        return say("result", value=say("passages", count=len(value), places=places) if value else say("nothing"))
-    if op != "loop" and is_table(value) and not is_shown_whole(value, _RESULT_CHARS):
-        return say("result", value=schema_text(as_table(value)))
-    if op == "loop" and len(value) > 3:  # never shown whole, or the model would count by eye
-        return say("result", value=outline(value))
-    return say("result", value=describe(value, _RESULT_CHARS))
+def result_text(instruction: Instruction, value: Any, as_table: Callable[[Any], Table]) -> str:
+    """What an instruction gave. A long list is never shown whole, or the model would count by eye."""
+    if isinstance(instruction, Assert | Return):
+        return say("holds")
+    room = _RESULT_CHARS if isinstance(value, list | Table) and len(value) > _FEW else _FEW_RESULT_CHARS
+    if isinstance(instruction, Read) and isinstance(value, list):
+        shown = say("passages", count=len(value)) if value else say("nothing")
+    elif isinstance(instruction, Loop) and len(value) > 3:
+        shown = outline(value)
+    elif is_shown_whole(value, room):
+        shown = jsontext.dump(value)
+    else:
+        shown = schema_text(as_table(value)) if is_table(value) else outline(value, _RESULT_CHARS)
+    return say("result", name=instruction.into, value=shown)
 
 
 def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
-    variables = json.loads(example.get("variables", "{}")) | {
-        name: load("steps")["tables"][name] for name in example.get("tables", ())
-    }
-    turn = grants_text(example.get("tools", ()), {}, {}) + variables_frame(len(variables), 0)[0]
+    tools, variables = example.get("tools", ()), example.get("variables", {})
+    turn = section("tools", tools) + variables_frame(len(variables), 0)[0]
     turn += "".join(variable_text(name, preview, "") for name, preview in variables.items())
-    tools = {summary.partition("(")[0]: summary for summary in example["tools"]} if "tools" in example["for"] else {}
-    reminder, lines = reminder_text(example["task"], tools), example["steps"].strip().split("\n")
-    steps = "".join(f"\n{line}\n{reminder}" if line.startswith("=>") else spell(json.loads(line)) for line in lines)
-    return turn + task_text(example["task"], example.get("returns", "any")), steps
+    steps = []
+    for is_result, lines in groupby(example["steps"].strip().split("\n"), lambda line: line.startswith("=>")):
+        text = "\n".join(lines)
+        steps.append(
+            f"\n{text}\n{reminder_text(example['task'], len(tools))}" if is_result else spell(json.loads(text))
+        )
+    return turn + task_text(example["task"], example.get("returns", "any")), "".join(steps)
 
 
 @cache
-def step_openings(topics: frozenset[str]) -> list[Opening]:
-    """The openings that suit a frame, best first; the later ones are for small contexts."""
-    data = load("steps")
-    examples = [
-        example_exchange(e) for e in data["examples"] if set(e["for"]) & ({"any", *topics} if topics else {"plain"})
-    ]
-    rules = data["rules"] + (data["table_rules"] if "tables" in topics else "") if topics else data["plain_rules"]
-    return [(rules, tuple(examples[start:])) for start in (0, -3, -1, len(examples))]
+def step_openings(holds: frozenset[str]) -> list[Opening]:
+    """The opening of the prompt for a frame that `holds` these things, and then shorter ones for small contexts."""
+    rules, examples = (
+        [part for part in load("steps")[kind] if "needs" not in part or holds.intersection(part["needs"])]
+        for kind in ("rules", "examples")
+    )
+    text, exchanges = "\n".join(rule["text"] for rule in rules), tuple(map(example_exchange, examples))
+    return [(text, exchanges[start:]) for start in (0, -3, -1, len(exchanges))]

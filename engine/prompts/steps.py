@@ -5,21 +5,24 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.engine.core.previews import describe, is_shown_whole
+from treadle.engine.core.previews import SHORT, describe, is_shown_whole
 from treadle.engine.data.table import Table
 from treadle.engine.llm.decoder import Decoder
 from treadle.engine.prompts import step_texts
+from treadle.engine.prompts.leaf_texts import origin_text
 from treadle.engine.prompts.room import answer_room, full_context
-from treadle.engine.prompts.tables import is_table, schema_text
-from treadle.engine.tools import code
+from treadle.engine.prompts.tables import is_small, is_table, schema_text, whole_text
+from treadle.engine.prompts.tools import tools_text
+from treadle.engine.prompts.wording import say
+from treadle.grammars import jsontext
 from treadle.grammars.instructions import Assert, Instruction, LabelSet, Return
 from treadle.grammars.signatures import Signature
 from treadle.grammars.types import ValueType
 
-WORKING_TOKENS = 3000
+WORKING_TOKENS = 4000
 """The most tokens that the variables and the latest steps take together."""
 _LEAST_WORKING_TOKENS = 160
-_FEW = 5
+_WHOLE_CHARS = 4000
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,22 @@ class FrameView:
     folders: Mapping[str, list[str]]
     """The names of each granted folder's files."""
     labels: Mapping[str, LabelSet]
-    in_item: bool
-    """The frame works on one item of a loop."""
+    system: str
     error: str
     """Why the frame's last attempt failed."""
     as_table: Callable[[Any], Table]
+
+
+def is_visible(value: Any, inputs: Mapping[str, Any], has_tools: bool) -> bool:
+    """Whether a frame with these inputs is shown all of a value.
+
+    Where there is nothing to do with a text but read it, that is left to a reply, so that it is computed only once.
+    """
+    tables = list(filter(is_table, inputs.values()))
+    if is_table(value):
+        return all(map(is_small, [value, *tables]))
+    is_used = (has_tools or tables) and isinstance(value, str | dict)
+    return is_shown_whole(value, _WHOLE_CHARS if is_used else SHORT)
 
 
 class PromptBuilder:
@@ -49,16 +63,23 @@ class PromptBuilder:
         self._encode = decoder.vocabulary.encode
         self._inputs = list(view.inputs)
         self._origins: dict[str, str] = {}
-        topics, summaries = self._topics(), {name: signature.summary for name, signature in view.signatures.items()}
         self._task = self._encode(step_texts.task_text(task, view.returns.description, view.error))
-        self._reminder = self._encode(step_texts.reminder_text(task, summaries if "tools" in topics else {}))
+        self._reminder = self._encode(step_texts.reminder_text(task, len(view.signatures)))
+
+        def size(text: str) -> int:
+            return len(decoder.vocabulary.fixed(text.encode()))
+
         grants = step_texts.grants_text(
-            list(summaries.values()),
+            tools_text(list(view.signatures.values()), task, context // 2, size),
             {name: describe(files) for name, files in view.folders.items()},
             {name: list(declared.labels) for name, declared in view.labels.items()},
+            view.system,
         )
+        self.shown = [grants, task]
+        """What the model has been shown, apart from the examples, errors and its own words."""
         fixed = len(self._task) + len(decoder.chat.reply) + thinking + answer_room(context)
-        choices = step_texts.step_openings(topics)
+        holds = {"tables" if is_table(value) else "variables" for value in (*view.inputs.values(), *view.folders)}
+        choices = step_texts.step_openings(frozenset(holds | {"tools"} if view.signatures else holds))
         for number, (rules, examples) in enumerate(choices, 1):
             self._head = [*decoder.chat.opening(rules, examples), *decoder.vocabulary.fixed(grants.encode())]
             self._room = min(WORKING_TOKENS, context - fixed - len(self._head))
@@ -69,26 +90,7 @@ class PromptBuilder:
         self.budget = len(self._head) + fixed - answer_room(context) + self._room
         self._tokens: list[int] = []
         self._latest: list[int] = []
-
-    def _topics(self) -> frozenset[str]:
-        view = self._view
-        values = [value for value in view.inputs.values() if not code.are_tests(value)]
-        wanted = {
-            "tools": bool(view.signatures.keys() - {code.NAME}),
-            "code": code.NAME in view.signatures,
-            "tables": any(map(is_table, values)),
-            "rows": any(isinstance(v, list | dict) and not (is_table(v) or step_texts.is_reading(v)) for v in values),
-            "text": bool(view.folders) or any(map(step_texts.is_reading, values)),
-            "few texts": any(isinstance(v, list) and len(v) <= _FEW and step_texts.is_reading(v) for v in values),
-        }
-        if wanted["tools"] and (wanted["rows"] or view.in_item):
-            # Recursion is shown only to a frame that has several things to go through, or is one of those things.
-            wanted |= {
-                "groups" if wanted["rows"] else "one group": True,
-                "rows": False,
-                "tools": False,
-            }
-        return frozenset(topic for topic, needed in wanted.items() if needed)
+        self._is_reminded = True
 
     async def prompt(
         self, variables: Mapping[str, Any], reply_to: Callable[[list[int]], Awaitable[list[int]]]
@@ -97,6 +99,9 @@ class PromptBuilder:
 
         `reply_to` continues a complete user turn to where the model's answer starts.
         """
+        if not self._is_reminded:
+            self._extend(self._reminder)
+            self._is_reminded = True
         if not self._tokens or len(self._tokens) > self.budget:
             is_slow = any(map(is_table, variables.values()))
             shown = await asyncio.to_thread(self._snapshot, variables) if is_slow else self._snapshot(variables)
@@ -114,44 +119,53 @@ class PromptBuilder:
         lines: dict[str, list[int]] = {}
         for name in sorted(ranks, key=ranks.__getitem__):
             origin = self._origins.get(name, "")
-            for preview in self._previews(variables[name], bool(origin)):
+            for preview in self._previews(variables[name], name in self._origins):
                 if len(line := self._encode(step_texts.variable_text(name, preview, origin))) <= room:
                     break
                 origin = ""
             else:
                 break
             lines[name], room = line, room - len(line)
+            self.shown.append(preview)
         shown = [token for name in variables if name in lines for token in lines[name]]
         before, after = step_texts.variables_frame(len(variables), len(variables) - len(lines))
         return [*self._encode(before), *shown, *self._encode(after)]
 
     def _previews(self, value: Any, is_made: bool) -> Iterator[str]:
         """Ways to show a variable, the fullest first."""
+        view = self._view
+        is_whole = is_visible(value, view.inputs, bool(view.signatures))
         if is_table(value) and not (is_made and is_shown_whole(value)):
-            yield from (schema_text(self._view.as_table(value), values) for values in (True, False))
+            yield from [whole_text(view.as_table(value))] if is_whole else ()
+            yield from (schema_text(view.as_table(value), values) for values in (True, False))
         else:
+            yield from [jsontext.dump(value)] if is_whole else ()
             yield describe(value)
         yield describe(value, 20)
 
-    def record(self, instruction: Instruction, tokens: list[int], value: Any = None, error: str | None = None) -> None:
-        """Appends a step as the very tokens that the model wrote, and then its outcome."""
-        if error is None and not isinstance(instruction, Assert | Return) and instruction.into:
-            parts = instruction.as_json()
-            self._origins[instruction.into] = describe({key: parts[key] for key in parts if key not in ("op", "into")})
-        self._append(tokens, step_texts.outcome_text(instruction.op, value, error, self._view.as_table))
+    def record(self, instruction: Instruction, tokens: list[int], value: Any) -> None:
+        """Appends the very `tokens` that the model wrote, if it wrote new ones, and then an instruction's result."""
+        if not isinstance(instruction, Assert | Return) and instruction.into:
+            self._origins[instruction.into] = origin_text(instruction, SHORT)
+        self.shown.append(result := step_texts.result_text(instruction, value, self._view.as_table))
+        self._append(tokens, result)
+
+    def note(self, error: str, tokens: list[int]) -> None:
+        """Tells the model why an instruction failed, or why its last output was discarded."""
+        self._append(tokens, say("error", error=error))
 
     def fold(self) -> None:
         """Drops the steps so far, whose results may no longer be true, for a new snapshot."""
-        self._tokens, self._latest = [], []
-
-    def note(self, error: str) -> None:
-        """Tells the model why its last output was discarded."""
-        self._append([], step_texts.outcome_text("", None, error, self._view.as_table))
+        self._tokens, self._latest, self._is_reminded = [], [], True
 
     def _append(self, tokens: list[int], outcome: str) -> None:
-        ending, most = self._encode(outcome if tokens else outcome.lstrip("\n")), self._room // 4
+        ending, most = self._encode(f"\n{outcome}" if tokens else outcome), self._room // 4
         if len(ending) > most:
             ending = ending[:most] + self._encode("...\n")
-        ending += self._reminder
-        self._tokens = self._tokens + tokens + ending
-        self._latest = tokens + ending if len(tokens) + len(ending) <= self._room // 2 else ending
+        if tokens or len(self._latest) + len(ending) > self._room // 2:
+            self._latest = tokens if len(tokens) + len(ending) <= self._room // 2 else []
+        self._tokens, self._is_reminded = self._tokens + tokens, False
+        self._extend(ending)
+
+    def _extend(self, tokens: list[int]) -> None:
+        self._tokens, self._latest = self._tokens + tokens, self._latest + tokens

@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
+from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.data.passages import document
 from treadle.engine.data.table import Table
 from treadle.engine.data.tables.arrow import to_rows
@@ -16,6 +17,7 @@ from treadle.grammars.types import ValueType
 
 _FEW_VALUES, _SAMPLES, _VALUE_CHARS = 12, 2, 40
 _SAMPLED_ROWS, _SAMPLED_PROSE = 2000, 100
+_SMALL_ROWS, _SMALL_CHARS = 30, 8000
 _PROSE_WORDS = 5
 _UNSPACED = re.compile("[\u3040-\u9fff]")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
@@ -79,6 +81,22 @@ def schema_text(table: Table, values: bool = True) -> str:
         for name, column in zip(arrow.column_names, arrow.columns, strict=True)
     ]
     return say("table", count=len(table), columns="\n".join(lines))
+
+
+def is_small(table: Table | list[Any]) -> bool:
+    """Whether a table is so small that the model is shown all of it, and may answer from what it sees."""
+    return len(table) <= _SMALL_ROWS and is_shown_whole(table, _SMALL_CHARS)
+
+
+def whole_text(table: Table) -> str:
+    """A table's columns and types, and then its rows."""
+    rows = (
+        " | ".join("" if cell is None else " ".join(jsontext.unquoted(cell).split()) for cell in row.values())
+        for row in table
+    )
+    return say(
+        "whole_table", schema=schema_text(table, values=False), header=" | ".join(table.names), rows="\n".join(rows)
+    )
 
 
 def _sql_type(kind: Any) -> str:

@@ -23,6 +23,11 @@ def fingerprint() -> str:
     return jsontext.fingerprint([load(name.removesuffix(".toml")) for name in names])
 
 
+def with_system(rules: str, system: str) -> str:
+    """A prompt's rules, followed by the standing instructions."""
+    return f"{rules}\n\n{system}" if system else rules
+
+
 def say(key: str, file: str = "wording", /, **values: Any) -> str:
     """The text under `key`, with the names in braces filled in."""
     return str(load(file)[key]).format(**values)

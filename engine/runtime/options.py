@@ -49,6 +49,8 @@ class ReplayOptions(_Options, total=False):
 class _NewOptions(_Spending, total=False):
     inputs: Mapping[str, Any] | None
     """Values that the run gets as variables. They stay outside the prompt."""
+    system: str | None
+    """Standing instructions for the model, after the runtime's own."""
     id: str | None
     store: bool
     """False keeps this run out of the store."""

@@ -92,6 +92,7 @@ class Runner:
             callables=spec.callables,
             folders=resources.grants.folders,
             labels=spec.request.labels,
+            system="\n\n".join(filter(None, (resources.settings.system, spec.request.system))).strip(),
             sandbox=resources.sandbox,
             sql=resources.sql,
             model=ModelClient(self._decoder, log, budget, retries, resources.settings.thinking, rank, caller.salt),

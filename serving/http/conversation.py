@@ -92,18 +92,18 @@ class Completion(BaseModel):
     def request(self, decoder: Decoder) -> RunRequest:
         """The conversation as a request for a run.
 
-        Texts that fit are the task. A longer one becomes an input, which keeps it outside the prompt.
+        Texts that fit are the standing instructions and the task. A longer one becomes an input.
         """
         most = decoder.profile.context // _SHARE_OF_CONTEXT
         *earlier, last = self.messages
         rules = "\n\n".join(message.text for message in earlier if message.role in ("system", "developer"))
         turns = [f"{message.role}: {message.text}" for message in earlier if message.role in ("user", "assistant")]
-        inputs, task = {"conversation": "\n\n".join(turns)} if turns else {}, []
-        for name, text in (("background", rules), ("message", last.text)):
+        inputs = {"conversation": "\n\n".join(turns)} if turns else {}
+        fields: dict[str, Any] = {"inputs": inputs, "mode": MODES[self.model]}
+        for key, name, text in (("system", "background", rules), ("task", "message", last.text)):
             if decoder.vocabulary.encode_within(text, most) is None:
                 inputs[name] = text
-            task.append(_ends(text) if name in inputs else text)
-        fields = {"task": "\n\n".join(filter(None, task)), "inputs": inputs, "mode": MODES[self.model]}
+            fields[key] = (_ends(text) if name in inputs else text) or None
         chained = {"temperature": self.temperature} if fields["mode"] == "reason" else {}
         try:
             returns = self.response_format.returns if self.response_format else "text"

@@ -62,7 +62,9 @@ class Chain:
         """
         frame, run = self._frame, self._run
         inputs = {name: value.corpus or Corpus(name, value.data) for name, value in frame.variables.items()}
-        self._prompts = ChainPromptBuilder(await run.model.decoder(), inputs, self._fields, run.model.thinking)
+        self._prompts = ChainPromptBuilder(
+            await run.model.decoder(), inputs, self._fields, run.model.thinking, run.system
+        )
         await self._prompts.prepare(self.state.question)
         while not self.state.is_finished:
             if frame.counter >= run.limits.rounds:

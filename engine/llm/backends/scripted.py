@@ -17,13 +17,31 @@ from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
 from treadle.engine.llm.chat import Chat
 from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import Refused
-from treadle.grammars.steps import FINAL, JUDGED, spell
+from treadle.grammars.shorthand import AND, FINAL, JUDGED, WHERE, spell
+from treadle.grammars.steps import NOT_FOUND
 from treadle.grammars.template import literal
 
 NAME = "scripted"
 _START, _END = "<|im_start|>", "<|im_end|>"
 _KEY_ORDER = (
-    *("op", JUDGED, "sql", FINAL, "from", "file", "find", "page", "over", "field", "do", "name", "args", "task"),
+    *(
+        "op",
+        JUDGED,
+        "sql",
+        FINAL,
+        "from",
+        "file",
+        "find",
+        "page",
+        "over",
+        WHERE,
+        "field",
+        "do",
+        "name",
+        "args",
+        AND,
+        "task",
+    ),
     *("with", "steps", "returns", "why", "expr", "message", "value", "error"),
 )
 _LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
@@ -87,7 +105,10 @@ class ScriptedEngine:
         key = (request.affinity, request.seed - request.written, hash(tuple(prompt)))
         if key not in self._targets:
             self.prompts.append(text := self.chat.vocabulary.decode(prompt))
-            if _listed(text) is not None:
+            if _is_free(request):
+                answer = self._answer(text)
+                output = f"{NOT_FOUND if answer is None else answer}\n"
+            elif _listed(text) is not None:
                 output = f" {literal(self._answer(text))}\n"
             elif written.startswith(_LEAF):
                 output = spell({written.split(b'"')[1].decode(): self._answer(text)})
@@ -99,13 +120,16 @@ class ScriptedEngine:
     def choose(self, request: Request, written: bytes, matcher: LLMatcher | None) -> int:
         """The next token. `written` is the output so far."""
         vocabulary, target = self.chat.vocabulary, _as_begun(self._target(request, written), written)
+        if _is_free(request):
+            rest = vocabulary.guidance.tokenize_bytes(target[len(written) :][:64])
+            return int(rest[0] if rest else vocabulary.guidance.eos_token)
 
         def legal(token: int) -> bool:
             return not matcher or matcher.validate_tokens([token]) == 1
 
         for whole in _spellings(target, written):
-            # The output goes on in one of three ways. A token of the usual spelling is preferred to a single byte.
-            rests = [(whole + ending)[len(written) :] for ending in (b"}", b', "into"', b"\n")]
+            # The output goes on in one of two ways. A token of the usual spelling is preferred to a single byte.
+            rests = [(whole + ending)[len(written) :] for ending in (b"}", b"\n")]
             spelled = [vocabulary.guidance.tokenize_bytes(rest[:size])[:1] for size in (64, 1) for rest in rests]
             near = request.allowed or [token for tokens in spelled for token in tokens]
             fitting = [t for t in near if any(rest.startswith(vocabulary.pieces[t]) for rest in rests) and legal(t)]
@@ -133,7 +157,11 @@ class ScriptedEngine:
                 matcher.consume_token(token)
             written += vocabulary.pieces[token]
             history.append(token)
-            last = count == request.max_tokens or token in request.stop or bool(matcher and matcher.is_stopped())
+            last = (
+                count == request.max_tokens
+                or token in request.stops(self.chat)
+                or bool(matcher and matcher.is_stopped())
+            )
             scores = {other: 0.0 if other == token else -1e9 for other in request.allowed or ()}
             yield Chunk((token,), cached, last, scores if request.scored else None)
             if last:
@@ -144,6 +172,10 @@ class ScriptedEngine:
 
     async def close(self) -> None:
         self._targets.clear()
+
+
+def _is_free(request: Request) -> bool:
+    return not (request.grammar or request.allowed or request.stop)
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:

@@ -20,7 +20,7 @@ class RandomEngine(ScriptedEngine):
 
     def choose(self, request: Request, written: bytes, matcher: LLMatcher | None) -> int:
         if not matcher:
-            return self.random.choice(request.allowed or ())
+            return self.random.choice(request.allowed or [*self.closers, self.chat.vocabulary.guidance.eos_token])
         legal = numpy.frombuffer(matcher.compute_logit_bias(), dtype=numpy.uint8)
         closers = [token for token in self.closers if legal[token]]
         if closers and self.random.random() < self.closing:

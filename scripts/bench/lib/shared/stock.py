@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.grammars.signatures import Signature
-from treadle.grammars.steps import fresh_name
+from treadle.grammars.shorthand import fresh_name
 
 Schema = dict[str, Any]
 _TEXT = {"type": "string"}

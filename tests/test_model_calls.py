@@ -1,0 +1,117 @@
+"""Tool calls that the model writes: several at once, on chosen items, and with arguments that it has seen."""
+
+import threading
+
+import pytest
+from helpers import call, loop, ret, value, var
+
+from treadle import tool
+
+GIVE_UP = {"op": "return", "error": "I cannot"}
+HOSTS = [{"name": f"web-{n}", "id": 100 + n, "up": n % 2 == 0} for n in range(4)]
+
+
+def together(first, *others):
+    return first | {"and": [other["args"] for other in others]}
+
+
+@tool(repeatable=True)
+def hosts() -> list[dict]:
+    return HOSTS
+
+
+@pytest.fixture
+def ticket():
+    def ticket(title: str, host_id: int = 0, notify: list[str] | None = None) -> str:
+        if title == "bad":
+            raise OSError("refused")
+        ticket.made.append((title, host_id))
+        return f"T{len(ticket.made)}"
+
+    ticket.made = []
+    return ticket
+
+
+def test_calls_without_effects_run_at_once_and_each_is_a_step(scripted):
+    barrier = threading.Barrier(3, timeout=10)
+
+    @tool(repeatable=True)
+    def size(word: str) -> int:
+        barrier.wait()
+        return len(word)
+
+    steps = [together(*(call("size", word=word) for word in ("a", "bb", "ccc"))), ret("[size, size2, size3]")]
+    runtime = scripted(steps, tools=[size])
+    result = runtime.run("Go")
+    assert (result.answer, result.usage.instructions, runtime.replay(result.id).same) == ([1, 2, 3], 4, True)
+    assert runtime.engine.prompts[1].endswith("}]}\n=> size = 1\n=> size2 = 2\n=> size3 = 3\n")
+
+
+def test_calls_with_effects_stop_at_the_first_failure_and_the_model_is_told(scripted, ticket):
+    runtime = scripted([together(*(call("ticket", title=t) for t in ("a", "bad", "c"))), GIVE_UP], tools=[ticket])
+    assert (runtime.run("Go").status, ticket.made) == ("failed", [("a", 0)])
+    assert runtime.engine.prompts[1].endswith("were not made: ticket\n")
+
+
+def test_a_step_that_waits_for_approval_midway_makes_each_call_once(scripted, ticket):
+    step = together(call("ticket", title="a"), call("ticket", title="b"))
+    runtime = scripted([step, ret("[ticket, ticket2]")], tools=[tool(approval=True)(ticket)])
+    paused = runtime.approve(runtime.run("Go").id)
+    assert (paused.status, len(ticket.made)) == ("paused", 1)
+    assert runtime.approve(paused.id).answer == ["T1", "T2"]
+
+
+def test_one_step_cannot_make_the_same_call_twice(scripted, ticket):
+    scripted([together(call("ticket", title="a"), call("ticket", title="a")), GIVE_UP], tools=[ticket]).run("Go")
+    assert ticket.made == []
+
+
+def test_a_loop_acts_on_fields_of_the_items_that_meet_its_condition_once(scripted, ticket):
+    acting = loop("hosts", call("ticket", title=var("item.name"), host_id=var("item.id")), where="not item['up']")
+    runtime = scripted([call("hosts"), acting, acting, value("Done")], tools=[hosts, ticket])
+    result = runtime.run("Open a ticket for each failing host")
+    assert (result.answer, sorted(ticket.made)) == ("Done", [("web-1", 101), ("web-3", 103)])
+    assert runtime.replay(result.id).same
+
+
+def test_a_loop_whose_call_ignores_the_item_is_not_run(scripted, ticket):
+    steps = [call("hosts"), loop("hosts", call("ticket", title="Down")), GIVE_UP]
+    assert (scripted(steps, tools=[hosts, ticket]).run("Go").status, ticket.made) == ("failed", [])
+
+
+def test_a_program_can_pass_a_field_and_a_missing_one_is_named(scripted, ticket):
+    runtime, program = scripted(tools=[ticket]), [call("ticket", title=var("host.name"))]
+    assert runtime.run(program=program, inputs={"host": HOSTS[0]}).answer == "T1"
+    assert "host has no field 'name'" in runtime.run(program=program, inputs={"host": {"id": 1}}).error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_made"),
+    [
+        ({"host_id": 101}, True),
+        ({"host_id": 7}, True),
+        ({"notify": ["Ops@example.com"]}, True),
+        ({"host_id": 10}, False),
+        ({"notify": ["ops@example.com", "it@example.com"]}, False),
+    ],
+)
+def test_an_id_or_address_for_an_effect_must_have_been_shown(scripted, ticket, arguments, is_made):
+    steps = [call("hosts"), call("ticket", title="Any words", **arguments), GIVE_UP]
+    runtime = scripted(steps, tools=[hosts, ticket])
+    runtime.run("Report host 7 to ops@example.com.")
+    assert (bool(ticket.made), "made up" in runtime.engine.prompts[-1]) == (is_made, not is_made)
+
+
+@pytest.mark.parametrize("count", [100, 400])
+def test_more_tools_than_the_context_holds_can_all_be_called(scripted, real_chat, count):
+    def made(n):
+        def function(order: str) -> int:
+            return n
+
+        function.__doc__ = f"Looks in depot {n}. " + "It holds many more words. " * 30 + "Parcels. " * (n == 77)
+        return tool(repeatable=True, name=f"depot_{n}")(function)
+
+    steps = [call("depot_77", order="a"), call("depot_3", order="a"), ret("depot_77 + depot_3")]
+    runtime = scripted(steps, tools=list(map(made, range(count))), chat=real_chat)
+    assert runtime.run("Where is my parcel?").answer == 80
+    assert "depot_77(order: text)" in (first := runtime.engine.prompts[0]) and f"depot_{count - 1}" in first

@@ -1,0 +1,106 @@
+"""Answers in words, material that is read whole, and standing instructions."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import call, leaf, read, ret, value
+
+from treadle import UsageError, tool
+from treadle.testing import ScriptedEngine, last_turn
+
+REPLY = {"op": "reply"}
+REPORT = "".join(f"Section {n} is about pump {n * 7}.\n\n" for n in range(150)) + "We recommend new seals."
+LETTER = "Dear Sir,\n\n" + "\n".join(f'Point {n}: "sorry" \\ 抱歉 <b>' for n in range(200))
+
+
+@tool(repeatable=True)
+def disk(host: str) -> int:
+    return len(host)
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_a_long_reply_is_written_once_from_the_whole_task(scripted, streams):
+    task, engine = (
+        "Draft a reply. " + "Apologise and explain the strike. " * 20,
+        ScriptedEngine([REPLY], lambda _: LETTER),
+    )
+    engine.profile = replace(engine.profile, streams=streams)
+    runtime = scripted(engine=engine)
+    result = runtime.run(task)
+    assert (result.status, result.answer, result.usage.discarded_outputs) == ("done", LETTER, 0)
+    assert [last_turn(prompt) for prompt in engine.prompts[1:]] == [task]
+    assert runtime.replay(result.id).same
+
+
+@pytest.mark.parametrize(("text", "cause"), [("again " * 2000, "circles"), (LETTER, "did not fit"), (" ", "empty")])
+def test_a_reply_that_is_not_whole_is_never_the_answer(scripted, text, cause):
+    result = scripted(answers=lambda _: text, context=2048).run(program=[leaf("Write", prose=True)])
+    assert (result.status, result.answer) == ("failed", None) and cause in result.error
+
+
+@pytest.mark.parametrize("steps", [[REPLY], [read("report", find="pump"), REPLY]])
+def test_a_text_that_fits_is_read_whole_and_once_even_after_a_search(scripted, steps):
+    runtime = scripted(steps, ["Fit new seals."])
+    result = runtime.run("Summarise it", inputs={"report": REPORT})
+    assert (result.answer, result.sources[0].input) == ("Fit new seals.", "report")
+    assert REPORT in runtime.engine.prompts[-1] and "".join(runtime.engine.prompts).count("new seals") == 1
+
+
+def test_a_reply_about_a_text_that_does_not_fit_goes_through_all_of_it(scripted):
+    def answer(prompt):
+        return "seals" if "seals" in last_turn(prompt) else "pumps"
+
+    runtime = scripted([REPLY], answer, context=2048)
+    assert runtime.run("Summarise it", inputs={"report": REPORT}).answer == "seals"
+    assert all(any(f"Section {n} " in prompt for prompt in runtime.engine.prompts) for n in range(150))
+
+
+def test_a_reply_can_be_not_found_or_typed(scripted):
+    result = scripted([REPLY], [None]).run("Who wrote it?", inputs={"report": REPORT})
+    assert (result.status, result.answer, result.not_found) == ("done", None, True)
+    assert scripted([REPLY], [150]).run("How many sections?", inputs={"report": REPORT}, returns=int).answer == 150
+
+
+def test_a_reply_sees_what_each_result_is_also_when_exported(scripted):
+    steps = [call("disk", host="db-1"), call("disk", host="web-22"), REPLY]
+    result = (first := scripted(steps, ["Both are fine."], tools=[disk])).run("How full are db-1 and web-22?")
+    (again := scripted(answers=["Still fine."], tools=[disk])).run(program=result.export())
+    assert '{"host": "web-22"}}: 6' in first.engine.prompts[-1] and again.engine.prompts == first.engine.prompts[-1:]
+
+
+def test_no_reply_is_offered_about_a_large_table_before_a_query_or_after_a_failure(scripted):
+    refusal = 'does not allow the script\'s {"op": "reply"}'
+    assert refusal in scripted([REPLY]).run("Total?", inputs={"rows": [{"n": n} for n in range(99)]}).error
+    assert refusal in scripted([{"op": "write", "expr": "1 / 0"}, REPLY]).run("Total?").error
+
+
+def test_a_small_table_is_shown_whole_and_may_be_answered_from(scripted):
+    runtime = scripted([{"op": "return", "why": "It is the next row.", "value": "Oslo"}])
+    assert runtime.run("After Rome?", inputs={"tour": [{"city": "Rome"}, {"city": "Oslo"}] * 15}).answer == "Oslo"
+    assert "city\nRome\nOslo\n" in runtime.engine.prompts[0]
+
+
+def test_a_sub_task_that_writes_text_is_told_the_whole_task(scripted):
+    runtime = scripted([leaf("Compose a letter"), ret("answer")], ["Dear all"])
+    runtime.run("Write to them, and offer wheels within 5 days")
+    assert "offer wheels within 5 days" in runtime.engine.prompts[1]
+
+
+def test_the_model_can_decline_at_once(scripted):
+    result = scripted([{"op": "return", "error": "No tool reboots."}], tools=[disk]).run("Reboot web-2")
+    assert (result.status, result.error, result.effects) == ("failed", "No tool reboots.", [])
+
+
+def test_standing_instructions_reach_every_prompt(scripted):
+    runtime = scripted([leaf("Is it late?", returns="boolean"), REPLY, value(1)], [True, "Ja"], system="Use German.")
+    assert runtime.run("Go", system="Be brief.").answer == "Ja"
+    assert ["Use German.\n\nBe brief." in prompt for prompt in runtime.engine.prompts] == [True] * 4
+    runtime.run("Go")
+    assert "Use German." in runtime.engine.prompts[-1] and "Be brief." not in runtime.engine.prompts[-1]
+    runtime.reason("Why?", system="Be brief.")
+    assert "Use German.\n\nBe brief." in runtime.engine.prompts[-1]
+
+
+def test_prose_is_only_for_text(scripted):
+    with pytest.raises(UsageError, match="`prose` returns text"):
+        scripted().run(program=[leaf("Count", returns="integer", prose=True)])
