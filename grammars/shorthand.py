@@ -25,6 +25,8 @@ FINAL = "final"
 """A query's rows are the answer, which stands for a `return`."""
 REPLY = "reply"
 """In place of an op: a leaf is to answer the frame's own task, and its answer is to be returned."""
+UNSEEN = "value_from"
+"""Like a reply, but for a value rather than prose: a `return` from material that the model has not seen."""
 _QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
 _RESULTS = {"read": "passages", "write": "value", "call": "answer", "loop": "results"}
 
@@ -72,7 +74,8 @@ def takes_prose(returns: ValueType) -> bool:
 def parse_step(text: str, setting: Setting) -> Step:
     """Raises ValueError unless `text` stands for whole, valid instructions."""
     data, taken = jsontext.parse(text), set(setting.taken)
-    final = data.pop(FINAL, False) or data["op"] == REPLY
+    is_reply = data["op"] == REPLY or UNSEEN in data
+    final = data.pop(FINAL, False) or is_reply
 
     def named(part: dict[str, Any]) -> dict[str, Any]:
         if part["op"] in _RESULTS:
@@ -80,7 +83,7 @@ def parse_step(text: str, setting: Setting) -> Step:
             taken.add(part.setdefault("into", fresh_name(base, taken)))
         return part
 
-    parts = [_reply(setting) if data["op"] == REPLY else _whole(data, setting.task)]
+    parts = [_reply(setting, data["op"] == REPLY) if is_reply else _whole(data, setting.task)]
     parts += [{"op": "call", "name": data["name"], "args": arguments} for arguments in data.pop(AND, ())]
     if condition := data.pop(WHERE, None):
         picking = f"[item for item in {data['over']} if ({condition.strip()})]"
@@ -89,8 +92,10 @@ def parse_step(text: str, setting: Setting) -> Step:
     return Step([INSTRUCTION.validate_python(named(part)) for part in parts], final)
 
 
-def _reply(setting: Setting) -> dict[str, Any]:
-    form = {"prose": True} if takes_prose(setting.returns) else {"returns": setting.returns.schema}
+def _reply(setting: Setting, in_prose: bool) -> dict[str, Any]:
+    form = (
+        {"prose": True} if in_prose and takes_prose(setting.returns) else {"returns": setting.returns.schema or "text"}
+    )
     return {"op": "call", "task": setting.task, "with": list(setting.material), **form}
 
 

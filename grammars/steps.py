@@ -10,7 +10,7 @@ from treadle.grammars.descriptions import NAMED
 from treadle.grammars.expressions import expression_hole
 from treadle.grammars.jsontext import Rows
 from treadle.grammars.schemas import INTEGER, PROSE, REASONING, STRING_CHARACTER, json_hole
-from treadle.grammars.shorthand import AND, FINAL, JUDGED, REPLY, WHERE
+from treadle.grammars.shorthand import AND, FINAL, JUDGED, REPLY, UNSEEN, WHERE
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -50,8 +50,9 @@ class Scope:
 
 
 def step_template(scope: Scope) -> Template:
+    """A step with its line break, since vocabularies join that to the last braces: without it a model cannot stop."""
     if scope.must_read and "read" not in scope.without:
-        return seq('{"op": "read", ', _query(scope))
+        return seq('{"op": "read", ', _query(scope), "\n")
     expr = seq(' "', expression_hole(tuple(scope.variables)))
     options = {
         "read": _reads(scope),
@@ -63,7 +64,7 @@ def step_template(scope: Scope) -> Template:
     }
     allowed = {op: list(forms) for op, forms in options.items() if op not in scope.without}
     steps = [seq(f'{op}", ', choice(forms)) for op, forms in allowed.items() if forms]
-    return seq('{"op": "', choice(steps if REPLY in scope.without else [*steps, f'{REPLY}"}}']))
+    return seq('{"op": "', choice(steps if REPLY in scope.without else [*steps, f'{REPLY}"}}']), "\n")
 
 
 def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> Template:
@@ -212,5 +213,7 @@ def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
         values.append(seq(" null"))
     if values:
         yield seq('"value":', choice(values), "}")
+    if "why" in scope.without and REPLY not in scope.without:
+        yield seq(f'"{UNSEEN}": "reading"}}')
     if scope.may_give_up:
         yield seq('"error": "', PROSE, "}")

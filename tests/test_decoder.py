@@ -27,7 +27,7 @@ def decoder_for(chat, step=None, answer=None, **profile):
 
 async def test_only_real_choices_are_decoded(real_chat):
     output = await decoder_for(real_chat, write("price * 3")).decode([100] * 40, TEMPLATE, Sampling())
-    assert output.text == '{"op": "write", "expr": " price * 3"}'
+    assert output.text == '{"op": "write", "expr": " price * 3"}\n'
     assert output.tokens == real_chat.vocabulary.encode(output.text)
     assert output.cost.decoded_tokens == len(real_chat.vocabulary.encode("write")) + len(
         real_chat.vocabulary.encode(' price * 3"}')

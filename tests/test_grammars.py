@@ -139,7 +139,7 @@ STEPS = [
 
 @pytest.mark.parametrize(("expected", "text"), STEPS)
 def test_steps(expected, text):
-    assert verdict(step_template(SCOPE), text) == expected
+    assert verdict(step_template(SCOPE), text + "\n" * text.endswith("}")) == expected
     if expected == "accepted":
         assert parse_step(text, Setting()).instructions[-1].op == json.loads(text)["op"]
 
@@ -147,7 +147,7 @@ def test_steps(expected, text):
 def test_what_a_limit_forbids_is_absent():
     last = step_template(Scope({"a": [1]}, ANY, without={"read", "write", "call", "loop", "assert"}, may_give_up=True))
     assert verdict(last, '{"op": "w') == "rejected"
-    assert verdict(last, '{"op": "return", "error": "out of steps"}') == "accepted"
+    assert verdict(last, '{"op": "return", "error": "out of steps"}\n') == "accepted"
     deepest = step_template(Scope({"a": [1]}, ANY, without={"leaf"}))
     assert verdict(deepest, '{"op": "call') == verdict(deepest, '{"op": "loop') == "rejected"
 

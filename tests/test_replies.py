@@ -74,10 +74,18 @@ def test_no_reply_is_offered_about_a_large_table_before_a_query_or_after_a_failu
     assert refusal in scripted([{"op": "write", "expr": "1 / 0"}, REPLY]).run("Total?").error
 
 
-def test_a_small_table_is_shown_whole_and_may_be_answered_from(scripted):
-    runtime = scripted([{"op": "return", "why": "It is the next row.", "value": "Oslo"}])
-    assert runtime.run("After Rome?", inputs={"tour": [{"city": "Rome"}, {"city": "Oslo"}] * 15}).answer == "Oslo"
+def test_a_small_table_is_shown_whole_but_must_be_queried(scripted):
+    inputs = {"tour": [{"city": "Rome"}, {"city": "Oslo"}] * 15}
+    runtime = scripted([value(30)])
+    assert "does not allow" in runtime.run("How many stops?", inputs=inputs).error
     assert "city\nRome\nOslo\n" in runtime.engine.prompts[0]
+
+
+@pytest.mark.parametrize("before", [[], [read("report", find="pump")]])
+def test_an_answer_about_a_text_that_the_model_has_not_seen_comes_from_reading_it(scripted, before):
+    steps = [*before, ret("'a guess'"), {"op": "return", "value_from": "reading"}]
+    assert scripted(steps, ["Seals"]).run("What is advised?", inputs={"report": REPORT}).answer == "Seals"
+    assert "does not allow" in scripted([*before, value("A guess")]).run("What?", inputs={"report": REPORT}).error
 
 
 def test_a_sub_task_that_writes_text_is_told_the_whole_task(scripted):

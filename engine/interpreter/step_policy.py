@@ -12,7 +12,7 @@ from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.steps import is_visible
-from treadle.engine.prompts.tables import is_small, is_table, sql_name, text_columns
+from treadle.engine.prompts.tables import is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars import jsontext
@@ -47,7 +47,7 @@ def _text_columns(table: Table) -> list[str]:
 def _is_readable(data: Any) -> bool:
     """Whether an input is for reading as it is, rather than for a query, a loop or an expression."""
     if is_table(data):
-        return is_small(data)
+        return is_shown_whole(data)
     is_text = isinstance(data, str) or (data and isinstance(data, list) and document(data[0]))
     return bool(is_text) or jsontext.size(data) <= _READABLE_BYTES
 
@@ -58,7 +58,12 @@ class StepPolicy:
     def __init__(self, frame: Frame, shown: Sequence[str]) -> None:
         self._frame, self._shown = frame, shown
         self._inputs = set(frame.variables)
-        self._unread = not all(is_visible(data, frame.data, bool(frame.run.callables)) for data in frame.data.values())
+        data = frame.data
+        # A table's rows may be on show, but by eye a model counts and adds badly.
+        self._unread = not all(
+            is_shown_whole(value) if is_table(value) else is_visible(value, data, bool(frame.run.callables))
+            for value in data.values()
+        )
         self._searched: set[str] = set()
         """The variables, in lower case, that a read has taken what it wanted from."""
         self._computed: dict[str, str] = {}
@@ -81,6 +86,13 @@ class StepPolicy:
         """Whether failures and repeats have outrun progress, so that going on would only cost more."""
         return self._trouble >= _MAX_TROUBLE
 
+    @property
+    def _is_unseen(self) -> bool:
+        """Whether the model lacks the text of an input that it has not worked on, or of the passages just found."""
+        if set(variables := self._frame.variables) == self._inputs:
+            return self._unread
+        return bool(next(reversed(variables.values())).passages)
+
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
@@ -93,9 +105,9 @@ class StepPolicy:
             "steps": left < 4,
             WHERE: left < 4,
             REPLY: left < 2 or deepest or bool(self.error) or not self._may_reply(is_fresh),
-            # A literal would be a guess: nothing has been looked at yet, or looking has just failed.
-            "value": bool(self.error) or (self._unread and is_fresh),
-            "why": bool(self.error and (variables or run.callables)) or (self._unread and is_fresh),
+            # A literal would be a guess: the material has not been seen, or looking has just failed.
+            "why": bool(self.error and (variables or run.callables)) or self._is_unseen,
+            "value": bool(self.error) or self._is_unseen,
             # So would an expression, if the work that was to give its operands has failed.
             "result": self._work_failed and is_fresh,
         }
@@ -178,6 +190,8 @@ class StepPolicy:
         if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
             if self.error and (not self.error.retryable or frame.variables):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
+            if self._is_unseen:
+                raise ValueError("that would be a guess, since you have not seen the data")
 
     def forget(self) -> None:
         """Forgets what was tried, so that it may be tried again after the state was changed from outside."""

@@ -67,7 +67,7 @@ def example_exchange(example: Mapping[str, Any]) -> tuple[str, str]:
     for is_result, lines in groupby(example["steps"].strip().split("\n"), lambda line: line.startswith("=>")):
         text = "\n".join(lines)
         steps.append(
-            f"\n{text}\n{reminder_text(example['task'], len(tools))}" if is_result else spell(json.loads(text))
+            f"{text}\n{reminder_text(example['task'], len(tools))}" if is_result else f"{spell(json.loads(text))}\n"
         )
     return turn + task_text(example["task"], example.get("returns", "any")), "".join(steps)
 

@@ -11,9 +11,10 @@ from treadle.engine.llm.decoder import Decoder
 from treadle.engine.prompts import step_texts
 from treadle.engine.prompts.leaf_texts import origin_text
 from treadle.engine.prompts.room import answer_room, full_context
-from treadle.engine.prompts.tables import is_small, is_table, schema_text, whole_text
+from treadle.engine.prompts.tables import has_prose, is_small, is_table, schema_text, whole_text
 from treadle.engine.prompts.tools import tools_text
 from treadle.engine.prompts.wording import say
+from treadle.engine.tools import code
 from treadle.grammars import jsontext
 from treadle.grammars.instructions import Assert, Instruction, LabelSet, Return
 from treadle.grammars.signatures import Signature
@@ -49,7 +50,8 @@ def is_visible(value: Any, inputs: Mapping[str, Any], has_tools: bool) -> bool:
     """
     tables = list(filter(is_table, inputs.values()))
     if is_table(value):
-        return all(map(is_small, [value, *tables]))
+        # Shown sentences, a model searches for their words where it should have each one read.
+        return all(map(is_small, [value, *tables])) and (is_shown_whole(value) or not has_prose(value))
     is_used = (has_tools or tables) and isinstance(value, str | dict)
     return is_shown_whole(value, _WHOLE_CHARS if is_used else SHORT)
 
@@ -79,7 +81,8 @@ class PromptBuilder:
         """What the model has been shown, apart from the examples, errors and its own words."""
         fixed = len(self._task) + len(decoder.chat.reply) + thinking + answer_room(context)
         holds = {"tables" if is_table(value) else "variables" for value in (*view.inputs.values(), *view.folders)}
-        choices = step_texts.step_openings(frozenset(holds | {"tools"} if view.signatures else holds))
+        holds |= {"code" if name == code.NAME else "tools" for name in view.signatures}
+        choices = step_texts.step_openings(frozenset(holds))
         for number, (rules, examples) in enumerate(choices, 1):
             self._head = [*decoder.chat.opening(rules, examples), *decoder.vocabulary.fixed(grants.encode())]
             self._room = min(WORKING_TOKENS, context - fixed - len(self._head))
@@ -159,7 +162,7 @@ class PromptBuilder:
         self._tokens, self._latest, self._is_reminded = [], [], True
 
     def _append(self, tokens: list[int], outcome: str) -> None:
-        ending, most = self._encode(f"\n{outcome}" if tokens else outcome), self._room // 4
+        ending, most = self._encode(outcome), self._room // 4
         if len(ending) > most:
             ending = ending[:most] + self._encode("...\n")
         if tokens or len(self._latest) + len(ending) > self._room // 2:

@@ -59,6 +59,10 @@ def prose_columns(table: Table) -> list[str]:
     return [name for name, texts in cells.items() if texts and _words(texts) >= _PROSE_WORDS * len(texts)]
 
 
+def has_prose(table: Table | list[Any]) -> bool:
+    return bool(prose_columns(table if isinstance(table, Table) else Table.of_rows(table)))
+
+
 def _words(texts: list[Any]) -> float:
     """A word of Chinese or Japanese is counted as two characters."""
     joined = " ".join(map(str, texts))
@@ -84,7 +88,7 @@ def schema_text(table: Table, values: bool = True) -> str:
 
 
 def is_small(table: Table | list[Any]) -> bool:
-    """Whether a table is so small that the model is shown all of it, and may answer from what it sees."""
+    """Whether a table is so small that the model is shown all of it."""
     return len(table) <= _SMALL_ROWS and is_shown_whole(table, _SMALL_CHARS)
 
 

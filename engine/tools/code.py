@@ -46,10 +46,6 @@ def merge(base: str, code: str) -> str:
     return "\n\n\n".join([module, *(text for _, text in fresh if text not in imports)]) + "\n"
 
 
-def are_tests(value: Any) -> bool:
-    return bool(value) and isinstance(value, list) and isinstance(value[0], str) and value[0].startswith("assert ")
-
-
 def code_tool(sandbox: Sandbox, limits: Limits) -> Tool:
     def failure(module: str, test: str) -> str | None:
         with sandbox.session(limits) as session:

@@ -36,7 +36,7 @@ def _loaded(file: Path) -> Any:
 
 def _line(event: events.Event) -> str:
     if isinstance(event, events.Decoded):
-        return f"{event.path} {event.output.text}" + (f" DISCARDED: {event.discarded}" if event.discarded else "")
+        return f"{event.path} {event.output.text.rstrip()}" + (f" DISCARDED: {event.discarded}" if event.discarded else "")
     if isinstance(event, events.StepFinished) and (event.error or event.changed):
         result = f"ERROR: {event.error}" if event.error else str(dict(event.changed))
         return f"{event.path} => {result[:_SHOWN_CHARS]}"
