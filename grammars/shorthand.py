@@ -23,6 +23,8 @@ JUDGED = "needs_reading"
 """The leaf that a query needs, which the model says before the query."""
 FINAL = "final"
 """A query's rows are the answer, which stands for a `return`."""
+DONE = "done"
+"""After a value, whether the task was done. If it was not, the model's words are an error."""
 REPLY = "reply"
 """In place of an op: a leaf is to answer the frame's own task, and its answer is to be returned."""
 UNSEEN = "value_from"
@@ -101,6 +103,8 @@ def _reply(setting: Setting, in_prose: bool) -> dict[str, Any]:
 
 def _whole(data: dict[str, Any], task: str) -> dict[str, Any]:
     """Fills in the task, which is what a bare read looks for and what a bare sub-task asks."""
+    if not data.pop(DONE, True):
+        return {"op": "return", "error": data.get("why") or jsontext.unquoted(data["value"]) or "not done"}
     call = data.get("do", data)
     if (leaf := data.pop(JUDGED, None)) and not re.search(r"\b(ask|label) ?\(", data["sql"], re.IGNORECASE):
         raise ValueError(f"the query must use {leaf}")

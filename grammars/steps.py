@@ -10,14 +10,17 @@ from treadle.grammars.descriptions import NAMED
 from treadle.grammars.expressions import expression_hole
 from treadle.grammars.jsontext import Rows
 from treadle.grammars.schemas import INTEGER, PROSE, REASONING, STRING_CHARACTER, json_hole
-from treadle.grammars.shorthand import AND, FINAL, JUDGED, REPLY, UNSEEN, WHERE
+from treadle.grammars.shorthand import AND, DONE, FINAL, JUDGED, REPLY, UNSEEN, WHERE
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import ValueType
 
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
-_QUERY = Hole("query", f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/', cap=384, may_repeat=False)
+MOST_LIKES = 5
+"""No OR can follow this many LIKEs, since a model that searches for a meaning lists words without end."""
+_QUERY_TEXT = f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/ & ~/(?is:(.*like ){{{MOST_LIKES}}}.* or .*)/'
+_QUERY = Hole("query", "QUERY", cap=384, rules=f"QUERY: {_QUERY_TEXT}", may_repeat=False)
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
 NOT_FOUND = "Not found"
 """What a leaf that writes plain text writes in place of null."""
@@ -206,13 +209,14 @@ def _body(scope: Scope, item: Any) -> Template:
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     if "result" not in scope.without:
         yield seq('"expr":', expr, "}")
+    end = seq(f', "{DONE}":', choice([" true", " false"]), "}") if scope.callables else seq("}")
     if "why" not in scope.without:
-        yield seq('"why": "', REASONING, ', "value":', scope.returns.template, "}")
+        yield seq('"why": "', REASONING, ', "value":', scope.returns.template, end)
     values = [] if "value" in scope.without else [scope.returns.template]
     if scope.may_miss and not (values and "null" in scope.returns.kinds):
         values.append(seq(" null"))
     if values:
-        yield seq('"value":', choice(values), "}")
+        yield seq('"value":', choice(values), end)
     if "why" in scope.without and REPLY not in scope.without:
         yield seq(f'"{UNSEEN}": "reading"}}')
     if scope.may_give_up:

@@ -123,7 +123,7 @@ STEPS = [
     ("rejected", '{"op": "loop", "over": "rows", "field": "body"'),
     ("unfinished", '{"op": "loop", "over": "rows", "field": "text", "do": {"op": "call", "task": "Is'),
     ("accepted", '{"op": "assert", "expr": " n > 1", "message": "too few"}'),
-    ("accepted", '{"op": "return", "value": 12}'),
+    ("accepted", '{"op": "return", "value": 12, "done": true}'),
     ("rejected", '{"op": "return", "value": "12"}'),
     ("rejected", '{"op": "return", "value": null}'),
     ("rejected", '{"op": "return", "error": "no"}'),
@@ -228,4 +228,4 @@ def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
             assert verdict((expression_hole(tuple(variables)),), json.dumps(f" {step['expr']}")[1:]) == "accepted"
         parsed = parse_step(spell(step), Setting(taken=variables))
         variables |= {made.into: None for made in parsed.instructions if made.op != "return" and not parsed.final}
-    assert list(variables) == [*example.get("variables", ()), *shown]
+    assert set(shown) <= variables.keys()

@@ -74,18 +74,21 @@ def test_no_reply_is_offered_about_a_large_table_before_a_query_or_after_a_failu
     assert refusal in scripted([{"op": "write", "expr": "1 / 0"}, REPLY]).run("Total?").error
 
 
-def test_a_small_table_is_shown_whole_but_must_be_queried(scripted):
-    inputs = {"tour": [{"city": "Rome"}, {"city": "Oslo"}] * 15}
-    runtime = scripted([value(30)])
-    assert "does not allow" in runtime.run("How many stops?", inputs=inputs).error
-    assert "city\nRome\nOslo\n" in runtime.engine.prompts[0]
+@pytest.mark.parametrize("query", ["SELECT town FROM tour", "SELECT city FROM tour WHERE city = 'rome'"])
+@pytest.mark.parametrize(("copies", "answer"), [(15, "Oslo"), (50, None)])
+def test_a_small_table_is_shown_once_a_query_was_in_vain(scripted, query, copies, answer):
+    steps = [{"op": "read", "sql": query, "final": True}, {"op": "return", "why": "It is next.", "value": "Oslo"}]
+    runtime = scripted(steps)
+    result = runtime.run("After Rome?", inputs={"tour": [{"city": "Rome"}, {"city": "Oslo"}] * copies})
+    assert ["city\nRome\nOslo\n" in prompt for prompt in runtime.engine.prompts] == [False, bool(answer)]
+    assert result.answer == answer or "rome" in query
 
 
 @pytest.mark.parametrize("before", [[], [read("report", find="pump")]])
 def test_an_answer_about_a_text_that_the_model_has_not_seen_comes_from_reading_it(scripted, before):
     steps = [*before, ret("'a guess'"), {"op": "return", "value_from": "reading"}]
     assert scripted(steps, ["Seals"]).run("What is advised?", inputs={"report": REPORT}).answer == "Seals"
-    assert "does not allow" in scripted([*before, value("A guess")]).run("What?", inputs={"report": REPORT}).error
+    assert scripted([*before, value("A guess")], ["Seals"]).run("What?", inputs={"report": REPORT}).answer == "Seals"
 
 
 def test_a_sub_task_that_writes_text_is_told_the_whole_task(scripted):
@@ -94,8 +97,9 @@ def test_a_sub_task_that_writes_text_is_told_the_whole_task(scripted):
     assert "offer wheels within 5 days" in runtime.engine.prompts[1]
 
 
-def test_the_model_can_decline_at_once(scripted):
-    result = scripted([{"op": "return", "error": "No tool reboots."}], tools=[disk]).run("Reboot web-2")
+@pytest.mark.parametrize("ending", [{"error": "No tool reboots."}, {"value": "No tool reboots.", "done": False}])
+def test_the_model_can_decline_at_once(scripted, ending):
+    result = scripted([{"op": "return", **ending}], tools=[disk]).run("Reboot web-2")
     assert (result.status, result.error, result.effects) == ("failed", "No tool reboots.", [])
 
 

@@ -52,9 +52,16 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             else:
                 policy.succeeded(instruction, outcome)
                 builder.record(instruction, tokens, outcome.data)
-                if step.final and not (isinstance(outcome.data, Table) and is_blank(outcome.data)):
+                if step.final and not _is_fruitless(outcome):
                     step = Step([Return(op="return", expr=getattr(instruction, "into", None))])
+            if getattr(instruction, "sql", None) and not policy.sees_rows and _is_fruitless(outcome):
+                policy.sees_rows = builder.show_rows()
             frame.counter, tokens = frame.counter + 1, []
+
+
+def _is_fruitless(outcome: Value | StepError) -> bool:
+    """Whether a query failed or found nothing, as it does over cells that are not what they seemed to be."""
+    return isinstance(outcome, StepError) or (isinstance(outcome.data, Table) and is_blank(outcome.data))
 
 
 def _concurrent(frame: Frame, step: Step) -> int:

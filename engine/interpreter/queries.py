@@ -23,6 +23,7 @@ from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted, explained
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError, one_line
 from treadle.grammars.instructions import Call
+from treadle.grammars.steps import MOST_LIKES
 
 
 class NeedsReading(StepError):
@@ -41,6 +42,8 @@ async def query(frame: Frame, sql: str) -> Value:
         raise StepError(str(error)) from None
     if frame.by_model and parsed.searched and not parsed.has_leaves and frame.depth < frame.run.limits.depth:
         await _check_search(frame, parsed)
+    if frame.by_model and sql.lower().count("like ") >= MOST_LIKES:  # the grammar may have cut its list of words short
+        raise StepError(say("many_words"))
     answers: dict[Leaf, dict[str, Any]] = {}
     reports: list[LoopReport] = []
     path = frame.step

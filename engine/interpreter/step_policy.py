@@ -59,11 +59,9 @@ class StepPolicy:
         self._frame, self._shown = frame, shown
         self._inputs = set(frame.variables)
         data = frame.data
-        # A table's rows may be on show, but by eye a model counts and adds badly.
-        self._unread = not all(
-            is_shown_whole(value) if is_table(value) else is_visible(value, data, bool(frame.run.callables))
-            for value in data.values()
-        )
+        self._unread = not all(is_visible(value, data, bool(frame.run.callables)) for value in data.values())
+        self.sees_rows = False
+        """The model has been shown the rows of its tables, and may work an answer out from them."""
         self._searched: set[str] = set()
         """The variables, in lower case, that a read has taken what it wanted from."""
         self._computed: dict[str, str] = {}
@@ -106,7 +104,7 @@ class StepPolicy:
             WHERE: left < 4,
             REPLY: left < 2 or deepest or bool(self.error) or not self._may_reply(is_fresh),
             # A literal would be a guess: the material has not been seen, or looking has just failed.
-            "why": bool(self.error and (variables or run.callables)) or self._is_unseen,
+            "why": not self.sees_rows and (bool(self.error and (variables or run.callables)) or self._is_unseen),
             "value": bool(self.error) or self._is_unseen,
             # So would an expression, if the work that was to give its operands has failed.
             "result": self._work_failed and is_fresh,
@@ -187,7 +185,11 @@ class StepPolicy:
             if isinstance(instruction, Read) and instruction.sql:  # another query is the way on
                 self._repeated.discard("read")
             raise ValueError("that instruction was already tried; do something else")
-        if isinstance(instruction, Return) and instruction.expr and not variables_in(instruction.expr):
+        if (
+            isinstance(instruction, Return)
+            and instruction.expr
+            and not (self.sees_rows or variables_in(instruction.expr))
+        ):
             if self.error and (not self.error.retryable or frame.variables):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
             if self._is_unseen:
@@ -198,6 +200,7 @@ class StepPolicy:
         self._spent.clear()
         self._repeated.clear()
         self._computed.clear()
+        self.sees_rows = False
         self.error, self._work_failed = None, False
 
     def succeeded(self, instruction: Instruction, value: Value) -> None:

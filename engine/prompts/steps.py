@@ -11,7 +11,7 @@ from treadle.engine.llm.decoder import Decoder
 from treadle.engine.prompts import step_texts
 from treadle.engine.prompts.leaf_texts import origin_text
 from treadle.engine.prompts.room import answer_room, full_context
-from treadle.engine.prompts.tables import has_prose, is_small, is_table, schema_text, whole_text
+from treadle.engine.prompts.tables import is_small, is_table, rows_text, schema_text
 from treadle.engine.prompts.tools import tools_text
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools import code
@@ -48,11 +48,7 @@ def is_visible(value: Any, inputs: Mapping[str, Any], has_tools: bool) -> bool:
 
     Where there is nothing to do with a text but read it, that is left to a reply, so that it is computed only once.
     """
-    tables = list(filter(is_table, inputs.values()))
-    if is_table(value):
-        # Shown sentences, a model searches for their words where it should have each one read.
-        return all(map(is_small, [value, *tables])) and (is_shown_whole(value) or not has_prose(value))
-    is_used = (has_tools or tables) and isinstance(value, str | dict)
+    is_used = isinstance(value, str | dict) and (has_tools or any(map(is_table, inputs.values())))
     return is_shown_whole(value, _WHOLE_CHARS if is_used else SHORT)
 
 
@@ -137,12 +133,10 @@ class PromptBuilder:
     def _previews(self, value: Any, is_made: bool) -> Iterator[str]:
         """Ways to show a variable, the fullest first."""
         view = self._view
-        is_whole = is_visible(value, view.inputs, bool(view.signatures))
         if is_table(value) and not (is_made and is_shown_whole(value)):
-            yield from [whole_text(view.as_table(value))] if is_whole else ()
             yield from (schema_text(view.as_table(value), values) for values in (True, False))
         else:
-            yield from [jsontext.dump(value)] if is_whole else ()
+            yield from [jsontext.dump(value)] if is_visible(value, view.inputs, bool(view.signatures)) else ()
             yield describe(value)
         yield describe(value, 20)
 
@@ -156,6 +150,17 @@ class PromptBuilder:
     def note(self, error: str, tokens: list[int]) -> None:
         """Tells the model why an instruction failed, or why its last output was discarded."""
         self._append(tokens, say("error", error=error))
+
+    def show_rows(self) -> bool:
+        """Appends the rows of the input tables if all are small, and says whether it did."""
+        tables = {name: self._view.as_table(value) for name, value in self._view.inputs.items() if is_table(value)}
+        if not (tables and all(map(is_small, tables.values()))):
+            return False
+        if len(tokens := self._encode(text := "".join(map(rows_text, tables, tables.values())))) > self._room // 2:
+            return False
+        self.shown.append(text)
+        self._extend(tokens)
+        return True
 
     def fold(self) -> None:
         """Drops the steps so far, whose results may no longer be true, for a new snapshot."""

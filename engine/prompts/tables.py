@@ -59,10 +59,6 @@ def prose_columns(table: Table) -> list[str]:
     return [name for name, texts in cells.items() if texts and _words(texts) >= _PROSE_WORDS * len(texts)]
 
 
-def has_prose(table: Table | list[Any]) -> bool:
-    return bool(prose_columns(table if isinstance(table, Table) else Table.of_rows(table)))
-
-
 def _words(texts: list[Any]) -> float:
     """A word of Chinese or Japanese is counted as two characters."""
     joined = " ".join(map(str, texts))
@@ -87,20 +83,15 @@ def schema_text(table: Table, values: bool = True) -> str:
     return say("table", count=len(table), columns="\n".join(lines))
 
 
-def is_small(table: Table | list[Any]) -> bool:
-    """Whether a table is so small that the model is shown all of it."""
-    return len(table) <= _SMALL_ROWS and is_shown_whole(table, _SMALL_CHARS)
+def is_small(table: Table) -> bool:
+    """Whether all the rows can be shown. Shown sentences, a model would judge by eye what it should have read."""
+    return len(table) <= _SMALL_ROWS and is_shown_whole(table, _SMALL_CHARS) and not prose_columns(table)
 
 
-def whole_text(table: Table) -> str:
-    """A table's columns and types, and then its rows."""
-    rows = (
-        " | ".join("" if cell is None else " ".join(jsontext.unquoted(cell).split()) for cell in row.values())
-        for row in table
-    )
-    return say(
-        "whole_table", schema=schema_text(table, values=False), header=" | ".join(table.names), rows="\n".join(rows)
-    )
+def rows_text(name: str, table: Table) -> str:
+    cells = (("" if cell is None else jsontext.unquoted(cell) for cell in row.values()) for row in table)
+    header, *rows = (" | ".join(" ".join(cell.split()) for cell in line) for line in (table.names, *cells))
+    return say("whole_table", name=name, header=header, rows="\n".join(rows))
 
 
 def _sql_type(kind: Any) -> str:

@@ -17,7 +17,7 @@ from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
 from treadle.engine.llm.chat import Chat
 from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import Refused
-from treadle.grammars.shorthand import AND, FINAL, JUDGED, UNSEEN, WHERE, spell
+from treadle.grammars.shorthand import AND, DONE, FINAL, JUDGED, UNSEEN, WHERE, spell
 from treadle.grammars.steps import NOT_FOUND
 from treadle.grammars.template import literal
 
@@ -42,8 +42,9 @@ _KEY_ORDER = (
         AND,
         "task",
     ),
-    *("with", "steps", "returns", "why", "expr", "message", "value", UNSEEN, "error"),
+    *("with", "steps", "returns", "why", "expr", "message", "value", DONE, UNSEEN, "error"),
 )
+_RETURN, _IS_DONE = b'{"op": "return"', f', "{DONE}": true}}\n'.encode()
 _LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
 _ESCAPED = re.compile(rb"(?<!\\)\\u00(3c|5b)")
 
@@ -127,9 +128,10 @@ class ScriptedEngine:
         def legal(token: int) -> bool:
             return not matcher or matcher.validate_tokens([token]) == 1
 
+        endings = [b"}\n", b"\n", *[_IS_DONE] * target.startswith(_RETURN)]
         for whole in _spellings(target, written):
-            # The output goes on in one of two ways. A token of the usual spelling is preferred to a single byte.
-            rests = [(whole + ending)[len(written) :] for ending in (b"}\n", b"\n")]
+            # The output goes on in one of a few ways. A token of the usual spelling is preferred to a single byte.
+            rests = [(whole + ending)[len(written) :] for ending in endings]
             spelled = [vocabulary.guidance.tokenize_bytes(rest[:size])[:1] for size in (64, 1) for rest in rests]
             near = request.allowed or [token for tokens in spelled for token in tokens]
             fitting = [t for t in near if any(rest.startswith(vocabulary.pieces[t]) for rest in rests) and legal(t)]
