@@ -28,7 +28,7 @@ DONE = "done"
 REPLY = "reply"
 """In place of an op: a leaf is to answer the frame's own task, and its answer is to be returned."""
 UNSEEN = "value_from"
-"""Like a reply, but for a value rather than prose: a `return` from material that the model has not seen."""
+"""A `return` from material that the model has not seen. It is a reply, but a text that was asked for is a value."""
 _QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
 _RESULTS = {"read": "passages", "write": "value", "call": "answer", "loop": "results"}
 
@@ -85,7 +85,9 @@ def parse_step(text: str, setting: Setting) -> Step:
             taken.add(part.setdefault("into", fresh_name(base, taken)))
         return part
 
-    parts = [_reply(setting, data["op"] == REPLY) if is_reply else _whole(data, setting.task)]
+    parts = [
+        _reply(setting, data["op"] == REPLY or not setting.returns.core) if is_reply else _whole(data, setting.task)
+    ]
     parts += [{"op": "call", "name": data["name"], "args": arguments} for arguments in data.pop(AND, ())]
     if condition := data.pop(WHERE, None):
         picking = f"[item for item in {data['over']} if ({condition.strip()})]"
@@ -95,9 +97,7 @@ def parse_step(text: str, setting: Setting) -> Step:
 
 
 def _reply(setting: Setting, in_prose: bool) -> dict[str, Any]:
-    form = (
-        {"prose": True} if in_prose and takes_prose(setting.returns) else {"returns": setting.returns.schema or "text"}
-    )
+    form = {"prose": True} if in_prose and takes_prose(setting.returns) else {"returns": setting.returns.schema}
     return {"op": "call", "task": setting.task, "with": list(setting.material), **form}
 
 

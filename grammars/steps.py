@@ -19,9 +19,8 @@ _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
 MOST_LIKES = 5
 """No OR can follow this many LIKEs, since a model that searches for a meaning lists words without end."""
-_QUERY_TEXT = f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/ & ~/(?is:(.*like ){{{MOST_LIKES}}}.* or .*)/'
-_QUERY = Hole("query", "QUERY", cap=384, rules=f"QUERY: {_QUERY_TEXT}", may_repeat=False)
-_MAX_WITH, _MAX_FIELDS, _MAX_TABLES = 4, 200, 50
+_QUERY = f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/'
+_MAX_WITH, _MAX_FIELDS, _MAX_TABLES, _JOIN_CHARS = 4, 200, 50, 10
 NOT_FOUND = "Not found"
 """What a leaf that writes plain text writes in place of null."""
 SHORT_TEXT = 200
@@ -48,6 +47,8 @@ class Scope:
     """The variables that a query can read, each with its columns of text as SQL spells them."""
     must_read: Sequence[str] = ()
     """If there are any, the next step is a query with a leaf on one of these columns."""
+    must_join: str = ""
+    """A table that the next query cannot filter, group or sort without joining another."""
     may_miss: bool = False
     may_give_up: bool = False
 
@@ -94,13 +95,22 @@ def _reads(scope: Scope) -> Iterator[Template]:
 
 def _query(scope: Scope) -> Template:
     """A query. One that needs reading starts with its leaf, which the model then has only to put in place."""
-    plain = seq('"sql": "', _QUERY, f', "{FINAL}":', choice([" true", " false"]), "}")
+    plain = seq('"sql": "', _query_hole(scope.must_join), f', "{FINAL}":', choice([" true", " false"]), "}")
     columns = dict.fromkeys(scope.must_read or (column for columns in scope.tables.values() for column in columns))
     if not columns or "leaf" in scope.without:
         return plain
     about = choice(literal(f"{column}, '")[1:-1] for column in islice(columns, _MAX_FIELDS))
     judged = seq(f'"{JUDGED}": "', choice(["ask(", "label("]), about, PROSE, ", ", plain)
     return judged if scope.must_read else choice([plain, judged])
+
+
+def _query_hole(must_join: str) -> Hole:
+    """A query that is rid of one pattern. With both at once, llguidance would run out of states."""
+    banned = f"(?i:.*like ){{{MOST_LIKES}}}.* (OR|or) .*"
+    if must_join:
+        name = must_join if len(must_join) <= _JOIN_CHARS else f"{must_join[:_JOIN_CHARS]}[^ ]*"
+        banned = f".* FROM {name}( (AS )?[a-z][a-z0-9]?)? (WHERE|GROUP|ORDER).*"
+    return Hole("query", "QUERY", cap=384, rules=f"QUERY: {_QUERY} & ~/(?s:{banned})/", may_repeat=False)
 
 
 def _calls(scope: Scope) -> Iterator[Template]:

@@ -7,7 +7,7 @@ import re
 from typing import Annotated, Literal
 
 import pytest
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits
 from outlines.types import Regex
 from pydantic import BaseModel, Field
 
@@ -229,3 +229,17 @@ def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
         parsed = parse_step(spell(step), Setting(taken=variables))
         variables |= {made.into: None for made in parsed.instructions if made.op != "return" and not parsed.final}
     assert set(shown) <= variables.keys()
+
+
+@pytest.mark.parametrize("table", ["t", "visits", "每月销售记录明细表汇总数据", "a_table_with_a_very_long_name_indeed"])
+@pytest.mark.parametrize("must_join", [True, False])
+def test_every_mask_of_a_query_stays_well_within_the_matchers_limits(real_chat, table, must_join):
+    vocabulary, likes = real_chat.vocabulary, " OR ".join(["a ILIKE '%猫%'"] * 5)
+    template = step_template(Scope({table: [{"a": 1}]}, ANY, tables={table: []}, must_join=table * must_join))
+    limits = LLParserLimits(step_lexer_fuel=100_000)
+    matcher = LLMatcher(vocabulary.guidance, to_lark(Cursor.start(template).paths), log_level=0, limits=limits)
+    for token in vocabulary.encode(
+        spell({"op": "read", "sql": f"SELECT a FROM {table} v JOIN u ON {likes} ORDER BY 1"})[:-1]
+    ):
+        matcher.compute_bitmask()
+        assert matcher.consume_token(token), matcher.get_error()[:100]

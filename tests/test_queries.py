@@ -219,7 +219,7 @@ def test_the_model_sees_the_tables_and_the_error_of_a_query_that_does_not_bind(s
         "orders = table of 36 rows:\n  id BIGINT -- 1 to 6\n  region TEXT -- one of 'north', 'south', 'west'\n" in first
     )
     assert "  amount DOUBLE -- 1.0 to 20.0, some NULL\n  day DATE -- '2024-01-31' to '2024-03-03'\n" in first
-    assert second.endswith('"lead" not found in FROM clause! lead is a column of regions.\n')
+    assert second.endswith('"lead" not found in FROM clause! lead is a column of regions, so JOIN regions.\n')
     assert result.answer == 36 and scripted().run(program=result.export(), inputs=INPUTS).answer == 6
 
 
@@ -429,3 +429,21 @@ def test_a_list_of_words_to_search_for_is_never_cut_short_and_run(scripted):
     runtime, inputs = scripted([searching(5), searching(4) | {"final": True}, searching(6)]), {"t": [{"a": "3"}]}
     assert runtime.run("Go", inputs=inputs).answer == 1 and "regexp_matches" in runtime.engine.prompts[1]
     assert "does not allow" in runtime.run("Go", inputs=inputs).error
+
+
+def test_the_model_is_told_of_a_join_only_where_the_values_bear_it_out(scripted):
+    shops = [{"id": n, "town": "Ely"} for n in range(40)]
+    sales = [{"id": n, "shop_id": n % 40, "old_shop_id": n, "stars": n % 5} for n in range(50)]
+    runtime = scripted([sql("SELECT 1") | {"final": True}])
+    runtime.run("Go", inputs={"shops": shops, "sales": sales})
+    lines = last_turn(runtime.engine.prompts[0]).split("\n")
+    assert [line for line in lines if "joins" in line] == ["  shop_id BIGINT -- 0 to 39 -- joins shops.id"]
+
+
+@pytest.mark.parametrize(
+    ("source", "status"), [("orders o JOIN regions USING (region)", "done"), ("orders o", "failed")]
+)
+def test_after_naming_another_tables_column_the_model_has_to_join(scripted, source, status):
+    steps = [sql("SELECT lead FROM orders"), sql(f"SELECT max(lead) FROM {source} WHERE id = 1") | {"final": True}]
+    result = scripted(steps).run("Who?", inputs=INPUTS)
+    assert result.status == status and (status == "done" or "does not allow" in result.error)

@@ -18,8 +18,9 @@ from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.leaves import TooLong
 from treadle.engine.prompts.tables import is_table, prose_columns, search_question, sql_name
 from treadle.engine.prompts.wording import say
+from treadle.engine.tools.sql.errors import explained
 from treadle.engine.tools.sql.parsing import Query, parse_query
-from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted, explained
+from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError, one_line
 from treadle.grammars.instructions import Call
@@ -77,7 +78,7 @@ async def _pass(frame: Frame, path: str, parsed: Query, answers: dict[Leaf, dict
         outcome = await run.sql.execute(parsed, tables, parameters, answers, run.limits)
     except QueryError as error:
         others = {name: await _table(frame, name) for name, value in frame.data.items() if is_table(value)}
-        raise StepError(explained(str(error), others | tables)) from None
+        raise explained(str(error), others | tables, parsed.tables) from None
     if not isinstance(outcome, Wanted):
         return events.Queried(path, outcome)
     if len(outcome.values) > run.limits.items:

@@ -14,6 +14,7 @@ from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.steps import is_visible
 from treadle.engine.prompts.tables import is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
+from treadle.engine.tools.sql.errors import NeedsJoin
 from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
@@ -44,12 +45,15 @@ def _text_columns(table: Table) -> list[str]:
     return list(map(sql_name, text_columns(table)))
 
 
+def _is_text(data: Any) -> bool:
+    return isinstance(data, str) or bool(isinstance(data, list) and data and document(data[0]))
+
+
 def _is_readable(data: Any) -> bool:
     """Whether an input is for reading as it is, rather than for a query, a loop or an expression."""
     if is_table(data):
         return is_shown_whole(data)
-    is_text = isinstance(data, str) or (data and isinstance(data, list) and document(data[0]))
-    return bool(is_text) or jsontext.size(data) <= _READABLE_BYTES
+    return _is_text(data) or jsontext.size(data) <= _READABLE_BYTES
 
 
 class StepPolicy:
@@ -60,6 +64,7 @@ class StepPolicy:
         self._inputs = set(frame.variables)
         data = frame.data
         self._unread = not all(is_visible(value, data, bool(frame.run.callables)) for value in data.values())
+        self._only_texts = self._unread and all(map(_is_text, data.values()))
         self.sees_rows = False
         """The model has been shown the rows of its tables, and may work an answer out from them."""
         self._searched: set[str] = set()
@@ -76,7 +81,7 @@ class StepPolicy:
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
         self._must_read: list[str] = []
-        self._work_failed = False
+        self._work_failed = self._return_failed = False
         self._trouble = 0
 
     @property
@@ -96,18 +101,23 @@ class StepPolicy:
         left, variables = frame.instructions_left, frame.data
         deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
         is_fresh = set(variables) == self._inputs
+        may_reply = left > 1 and not (deepest or self.error) and self._has_material(is_fresh)
+        # A return that went wrong leaves the results as good as they were.
+        is_doubtful = bool(self.error) and (is_fresh or self._work_failed or not self._return_failed)
         absent = {
             **dict.fromkeys(("read", "write", "call", "assert"), ending),
             "loop": ending or left < 3 or run.budget.items >= run.limits.items,
             "leaf": deepest,
             "steps": left < 4,
             WHERE: left < 4,
-            REPLY: left < 2 or deepest or bool(self.error) or not self._may_reply(is_fresh),
+            REPLY: not may_reply,
             # A literal would be a guess: the material has not been seen, or looking has just failed.
-            "why": not self.sees_rows and (bool(self.error and (variables or run.callables)) or self._is_unseen),
-            "value": bool(self.error) or self._is_unseen,
+            "why": not self.sees_rows and ((is_doubtful and bool(variables or run.callables)) or self._is_unseen),
+            "value": is_doubtful or self._is_unseen,
             # So would an expression, if the work that was to give its operands has failed.
-            "result": self._work_failed and is_fresh,
+            # A text that has not been read is no answer in words either, nor is any part of it.
+            "result": is_fresh
+            and (self._work_failed or (self._only_texts and takes_prose(frame.returns) and may_reply)),
         }
         callables = [
             target.signature
@@ -126,6 +136,7 @@ class StepPolicy:
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
             must_read=self._must_read,
+            must_join=self.error.table if isinstance(self.error, NeedsJoin) else "",
             may_miss=frame.found_nothing,
             may_give_up=ending or bool(self.error or self._repeated or run.callables),
         )
@@ -138,7 +149,7 @@ class StepPolicy:
             if name.lower() not in self._searched and name not in self._unreadable
         ]
 
-    def _may_reply(self, is_fresh: bool) -> bool:
+    def _has_material(self, is_fresh: bool) -> bool:
         if is_fresh and self._unreadable:
             return False
         return bool(self._material()) or takes_prose(self._frame.returns)
@@ -231,6 +242,7 @@ class StepPolicy:
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name, is_query = _key(instruction), _callee(instruction), bool(getattr(instruction, "sql", None))
+        self._return_failed = isinstance(instruction, Return) and (self._return_failed or not self.error)
         self.error = error
         self._must_read = error.columns if isinstance(error, NeedsReading) else self._must_read if is_query else []
         self._work_failed |= isinstance(instruction, Call | Loop)

@@ -22,7 +22,7 @@ _REPEATED_TASK = 200
 def grants_text(tools: str, folders: Mapping[str, str], labels: Mapping[str, list[str]], system: str) -> str:
     listed = section("folders", [f"{name}: {listing}" for name, listing in folders.items()])
     declared = section("labels", [f"{name}: {jsontext.dump(each)}" for name, each in labels.items()])
-    return tools + listed + declared + (say("system", text=system) if system else "")
+    return (say("system", text=system) if system else "") + tools + listed + declared
 
 
 def variable_text(name: str, preview: str, origin: str) -> str:

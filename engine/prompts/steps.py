@@ -134,7 +134,7 @@ class PromptBuilder:
         """Ways to show a variable, the fullest first."""
         view = self._view
         if is_table(value) and not (is_made and is_shown_whole(value)):
-            yield from (schema_text(view.as_table(value), values) for values in (True, False))
+            yield from (schema_text(view.as_table(value), values, self._tables()) for values in (True, False))
         else:
             yield from [jsontext.dump(value)] if is_visible(value, view.inputs, bool(view.signatures)) else ()
             yield describe(value)
@@ -151,9 +151,12 @@ class PromptBuilder:
         """Tells the model why an instruction failed, or why its last output was discarded."""
         self._append(tokens, say("error", error=error))
 
+    def _tables(self) -> dict[str, Table]:
+        return {name: self._view.as_table(value) for name, value in self._view.inputs.items() if is_table(value)}
+
     def show_rows(self) -> bool:
         """Appends the rows of the input tables if all are small, and says whether it did."""
-        tables = {name: self._view.as_table(value) for name, value in self._view.inputs.items() if is_table(value)}
+        tables = self._tables()
         if not (tables and all(map(is_small, tables.values()))):
             return False
         if len(tokens := self._encode(text := "".join(map(rows_text, tables, tables.values())))) > self._room // 2:

@@ -1,6 +1,7 @@
 """What the model is shown of a table: its size, its columns and types, and the values of columns that have few."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -73,11 +74,28 @@ def search_question() -> Question:
     return Question(data["task"], ValueType.of(list(data["labels"])), False, data["labels"], examples)
 
 
-def schema_text(table: Table, values: bool = True) -> str:
-    """A table's size, and a line for each column. Without `values`, the lines have only names and types."""
-    arrow = table.typed()
+def foreign_keys(table: Table, others: Mapping[str, Table]) -> dict[str, str]:
+    """A note for each column that is named after another table's key, and whose first values are all found there."""
+    import pyarrow.compute as pc
+
+    notes = {}
+    for other, target in others.items():
+        key = target.names[0] if target.names else ""
+        ending = (f"{other.rstrip('s')}_id" if key.lower() == "id" else key).lower()
+        for name in (name for name in table.names if target is not table and name.lower().endswith(ending)):
+            cells, keys = table.arrow[name][:_SAMPLED_ROWS].drop_null(), target.arrow[key]
+            if cells.type == keys.type and _sql_type(keys.type) in ("TEXT", "BIGINT"):
+                is_unique = len(keys[:_SAMPLED_ROWS].unique()) == len(keys[:_SAMPLED_ROWS])
+                if is_unique and len(keys.filter(pc.is_in(keys, cells.unique()))) == len(cells.unique()) > 0:
+                    notes[name] = say("joins", table=sql_name(other), column=sql_name(key))
+    return notes
+
+
+def schema_text(table: Table, values: bool = True, others: Mapping[str, Table] | None = None) -> str:
+    """A table's size, and a line for each column. Without `values`, the lines have only names, types and joins."""
+    arrow, joins = table.typed(), foreign_keys(table, others or {})
     lines = [
-        f"  {sql_name(name)} {_sql_type(column.type)}{_values(column) if values else ''}"
+        f"  {sql_name(name)} {_sql_type(column.type)}{_values(column) if values else ''}{joins.get(name, '')}"
         for name, column in zip(arrow.column_names, arrow.columns, strict=True)
     ]
     return say("table", count=len(table), columns="\n".join(lines))

@@ -2,7 +2,6 @@
 
 import asyncio
 import pickle
-import re
 import select
 import subprocess
 import sys
@@ -25,10 +24,6 @@ _WORKERS = 4
 _WATCH_SECONDS = 0.02
 _OWN_BYTES = 200_000_000
 """What DuckDB takes for any query, beside the memory that the limit allows."""
-_HINTS = re.compile(r"\n\s*(LINE \d+:|Candidate (functions|bindings)).*", re.DOTALL)
-_MISSING = re.compile(
-    r'(?:Referenced column|does not have a column named|Column) "(.+?)"(?: not found| does not exist|$| *$)'
-)
 
 Leaf: TypeAlias = tuple[str, ...]
 """`ask` and its question, or `label` and its labels."""
@@ -157,13 +152,3 @@ class SqlPool:
         self._threads.shutdown(cancel_futures=True)
         while self._idle:
             self._idle.pop().kill()
-
-
-def explained(error: str, tables: Mapping[str, Table]) -> str:
-    """DuckDB's error on one line. For a column that it did not find, it names the tables that have one of that name."""
-    message = " ".join(_HINTS.sub("", error).split())[:400]
-    if not (missing := _MISSING.search(message)):
-        return message
-    if owners := [name for name, table in tables.items() if missing[1].lower() in map(str.lower, table.names)]:
-        return f"{message} {missing[1]} is a column of {' and '.join(owners)}."
-    return " ".join([message, *(f"{name} has {', '.join(table.names[:60])}." for name, table in tables.items())])[:900]

@@ -5,8 +5,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.grammars.signatures import Signature
 from treadle.grammars.shorthand import fresh_name
+from treadle.grammars.signatures import Signature
 
 Schema = dict[str, Any]
 _TEXT = {"type": "string"}

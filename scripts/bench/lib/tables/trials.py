@@ -1,6 +1,7 @@
 """Runs Treadle on one question as a user would, and notes what it did."""
 
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import treadle
@@ -18,6 +19,16 @@ def limits_for(question: Question, read_rows: bool) -> dict[str, int]:
     """
     items = 40 if question.family != "reading" else 100 if read_rows else 1
     return {"instructions": 6, "items": items}
+
+
+def loaded(file: Path) -> Any:
+    """A file's rows. Where Treadle asks for the decimal mark, it is told, as a user would tell it."""
+    try:
+        return treadle.load(file)
+    except treadle.UsageError as error:
+        if "decimal" not in str(error):
+            raise
+        return treadle.load(file, decimal=".")
 
 
 def _steps(seen: list[events.Event]) -> list[dict[str, Any]]:
@@ -39,7 +50,7 @@ async def run(runtime: treadle.Runtime, question: Question, limits: dict[str, in
     seen: list[events.Event] = []
     with tempfile.TemporaryDirectory() as folder:
         try:
-            inputs = {name: treadle.load(file) for name, file in write_files(question.tables, folder).items()}
+            inputs = {name: loaded(file) for name, file in write_files(question.tables, folder).items()}
             result = await runtime.arun(
                 question.text, inputs=inputs, returns=question.returns, limits=limits, store=False, on_event=seen.append
             )

@@ -3,11 +3,11 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import treadle
 from lib.tables.question import write_files
+from lib.tables.trials import loaded
 from lib.tasks.task import MAX_CALLS, MAX_STEPS, Record, Trial
 from treadle.engine.core import events
 from treadle.engine.runtime.spec import Caller
@@ -25,18 +25,11 @@ class Runtime(treadle.Runtime):
         return replace(super()._caller(options), salt=self.salt)
 
 
-def _loaded(file: Path) -> Any:
-    try:
-        return treadle.load(file)
-    except treadle.UsageError as error:
-        if "decimal" not in str(error):
-            raise
-        return treadle.load(file, decimal=".")
-
-
 def _line(event: events.Event) -> str:
     if isinstance(event, events.Decoded):
-        return f"{event.path} {event.output.text.rstrip()}" + (f" DISCARDED: {event.discarded}" if event.discarded else "")
+        return f"{event.path} {event.output.text.rstrip()}" + (
+            f" DISCARDED: {event.discarded}" if event.discarded else ""
+        )
     if isinstance(event, events.StepFinished) and (event.error or event.changed):
         result = f"ERROR: {event.error}" if event.error else str(dict(event.changed))
         return f"{event.path} => {result[:_SHOWN_CHARS]}"
@@ -51,7 +44,7 @@ async def run(runtime: treadle.Runtime, trial: Trial) -> Record:
     options |= {"system": task.system} if task.system else {}
     with tempfile.TemporaryDirectory() as folder:
         try:
-            tables = {name: _loaded(file) for name, file in write_files(task.tables, folder).items()}
+            tables = {name: loaded(file) for name, file in write_files(task.tables, folder).items()}
             result = await runtime.arun(task.text, inputs=task.inputs | tables, **options)
         except treadle.UsageError as error:
             nothing = dict.fromkeys(("computed", "decoded", "outputs", "discarded"), 0)
