@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import not_
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
@@ -122,7 +123,7 @@ class Call(Closed):
     returns: TypeSpec | None = None
     steps: bool = False
     reason: bool = False
-    prose: bool = False
+    prose: bool = Field(False, exclude_if=not_)
     """The leaf writes plain text of any length, as in a chat."""
     do: list[Instruction] | None = Field(None, min_length=1)
     descriptions: dict[str, str] = {}

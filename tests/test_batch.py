@@ -13,6 +13,7 @@ from collections import Counter
 from dataclasses import replace
 
 import batch_job
+import pyarrow
 import pytest
 from helpers import ROOT, call, check, leaf, loop, ret, small_disk, treadle, value, var, write
 from openpyxl import Workbook
@@ -332,6 +333,12 @@ def test_a_job_goes_on_from_a_checkpoint_of_format_1(scripted, tmp_path):
     runtime, out = scripted(answers=[{"start": "2026-03-05T09:00:00"}]), saved(tmp_path / "out.csv", "")
     assert runtime.batch(["a", "b"], out, task="When?", returns=Visit).earlier == 1
     assert [json.loads(row[1])["start"] for row in table(out)[1:]] == ["2026-03-04T14:30:00Z", "2026-03-05T09:00:00"]
+
+
+def test_a_job_with_a_table_goes_on_from_a_checkpoint_of_format_2(scripted, tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/checkpoint-2.db", tmp_path / ".out.csv.treadle")
+    out, inputs = saved(tmp_path / "out.csv", ""), {"t": pyarrow.table({"n": [1, 2]})}
+    assert scripted().batch(["a", "b"], out, program=[ret("len(t)")], inputs=inputs).earlier == 1
 
 
 def test_reading_options_and_notes_reach_the_command_and_the_results(scripted, tmp_path):

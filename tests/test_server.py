@@ -20,6 +20,7 @@ from helpers import SMALL_MODEL, TREADLE, call, leaf, read, ret, treadle, value,
 from pydantic import BaseModel
 
 from treadle import BackendError, Runtime, UsageError, tool
+from treadle.engine.core.requests import RunRequest
 from treadle.serving.http.server import Server
 from treadle.serving.http.settings import ServerSettings, gather
 from treadle.testing import ScriptedEngine, last_turn
@@ -394,3 +395,8 @@ def test_doctor(tmp_path):
     (tmp_path / "model.safetensors").write_text("cut short")
     ill = treadle("doctor", "--model", tmp_path)
     assert ill.returncode == 1 and "FAILED  model files" in ill.stdout and "is damaged" in ill.stdout
+
+
+def test_a_request_has_the_fingerprint_that_earlier_releases_stored():
+    request = RunRequest.model_validate({"program": {"instructions": [leaf("Why?")]}}).model_dump(mode="json")
+    assert "system" not in request and "prose" not in request["program"]["instructions"][0]

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 from helpers import ROOT, call, leaf, loop, ret, small_disk, treadle, var, write
 
-from treadle import Runtime, Store, StoreError, UsageError
+from treadle import Runtime, Store, StoreError, UsageError, tool
 from treadle.engine.data.table import Table
 from treadle.testing import ScriptedEngine
 
@@ -226,3 +226,11 @@ def test_steps_that_an_earlier_release_finished_stand_as_recorded(scripted, stor
     result = runtime.resume(name)
     assert (result.status, result.answer) == ("done", answer) and len(runtime.engine.prompts) <= 1
     assert runtime.replay(name).same and result.export()["instructions"]
+
+
+def test_a_file_of_format_2_opens_whole(scripted, store):
+    """It has a table, a query that the model wrote, and a run that waits for approval after one."""
+    shutil.copy(ROOT / "tests/fixtures/format-2.db", store)
+    runtime = scripted([ret("echo")], tools=[tool(approval=True)(echo)])
+    assert runtime.replay("table").same and runtime.store.result("table").answer == 2500
+    assert runtime.approve("waiting").answer == "north" and runtime.replay("waiting").same

@@ -119,7 +119,9 @@ async def to_file(
         parts |= {"--requests": batch.config.requests, "--decimal": (options.get("reading") or {}).get("decimal")}
         model = resources.settings.portable()["model"]
         now = jsontext.fingerprint([await in_thread(batch.config.fingerprint), model])
-        identity = Identity(now, lambda: jsontext.fingerprint([batch.config.former_fingerprint(), model]), parts)
+        identity = Identity(
+            now, (jsontext.fingerprint([own, model]) for own in batch.config.former_fingerprints()), parts
+        )
         retry, stored = bool(options.get("retry_failed")), bool(resources.store and caller.stored)
         summary = await write(batch, Path(output), identity, retry, stored, options.get("on_progress"))
     return summary.model_copy(update={"notes": [*batch.source.notes, *caller.notes]})

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,8 +43,8 @@ class Identity(NamedTuple):
 
     fingerprint: str
     """A hash of the job's task, program, type and model."""
-    former: Callable[[], str]
-    """Gives the fingerprint as a checkpoint of format 1 computed it."""
+    former: Iterable[str]
+    """The fingerprint as earlier releases computed it, worked out only if it is needed."""
     parts: Mapping[str, Any]
     """Whatever else decides the job's results, by the name that an error gives it."""
 
@@ -59,15 +59,14 @@ class Checkpoint:
     def __init__(self, connection: sqlite3.Connection, output: Path, identity: Identity) -> None:
         self._connection, fingerprint = connection, identity.fingerprint
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        if (version := connection.execute("PRAGMA user_version").fetchone()[0]) > _FORMAT:
+        if connection.execute("PRAGMA user_version").fetchone()[0] > _FORMAT:
             raise UsageError(f"{output} was begun by a newer Treadle: upgrade this one")
-        if version == 1:
-            with connection:
-                connection.execute(
-                    "UPDATE job SET fingerprint = ? WHERE fingerprint = ?", (fingerprint, identity.former())
-                )
         connection.executescript(_SCHEMA)
         job = connection.execute("SELECT * FROM job").fetchone()
+        if job and job[1] != fingerprint and job[1] in identity.former:
+            with connection:
+                connection.execute("UPDATE job SET fingerprint = ?", (fingerprint,))
+            job = (job[0], fingerprint, *job[2:])
         self.count: int = connection.execute("SELECT count(*) FROM rows").fetchone()[0]
         self.is_new = not (job and output.exists()) or (job[1] != fingerprint and not self.count)
         if self.is_new:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -103,11 +103,12 @@ class BatchConfig:
         }
         return self._fingerprint(self.shared.returns and self.shared.returns.schema, inputs)
 
-    def former_fingerprint(self) -> str:
-        """The hash in a checkpoint of format 1, which used a table's rows, and pydantic's own schema for a type."""
+    def former_fingerprints(self) -> Iterator[str]:
+        """Its hashes in earlier releases, which used a table's rows, and in format 1 pydantic's schema for a type."""
         kind = self.shared.returns
-        former = kind.adapter.json_schema(schema_generator=_Untitled) if kind and kind.adapter else None
-        return self._fingerprint(former or (kind and kind.schema), self.shared.inputs)
+        yield self._fingerprint(kind and kind.schema, self.shared.inputs)
+        if kind and kind.adapter:
+            yield self._fingerprint(kind.adapter.json_schema(schema_generator=_Untitled), self.shared.inputs)
 
     def _fingerprint(self, schema: Any, inputs: Mapping[str, Any]) -> str:
         shared = self.shared.model_copy(update={"returns": schema, "inputs": inputs}).model_dump(exclude_defaults=True)

@@ -1,5 +1,6 @@
 """A request for a run, in the form that every interface shares."""
 
+from operator import not_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -13,8 +14,8 @@ class RunRequest(Closed):
 
     id: str | None = Field(None, min_length=1, max_length=200)
     task: str | None = None
-    system: str | None = None
-    """Standing instructions for the model, which follow those of the runtime."""
+    system: str | None = Field(None, exclude_if=not_)
+    """Standing instructions for the model, after the runtime's. Unset, it leaves a stored request's hash as it was."""
     inputs: dict[Name, Any] = {}
     returns: Any = None
     mode: Literal["run", "reason"] = "run"

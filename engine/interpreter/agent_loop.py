@@ -54,8 +54,8 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
                 builder.record(instruction, tokens, outcome.data)
                 if step.final and not _is_fruitless(outcome):
                     step = Step([Return(op="return", expr=getattr(instruction, "into", None))])
-            if getattr(instruction, "sql", None) and not policy.sees_rows and _is_fruitless(outcome):
-                policy.sees_rows = builder.show_rows()
+            if getattr(instruction, "sql", None) and not policy.material.rows_shown and _is_fruitless(outcome):
+                policy.material.rows_shown = builder.show_rows()
             frame.counter, tokens = frame.counter + 1, []
 
 

@@ -1,22 +1,18 @@
 """Decides what the model may write next, from the frame, the limits and what has been tried."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from treadle.engine.core.previews import is_shown_whole
-from treadle.engine.data.passages import document
 from treadle.engine.data.table import Table, fingerprint_of
+from treadle.engine.interpreter.call_checks import check_call
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.interpreter.grounding import check_grounded
+from treadle.engine.interpreter.material import Material
 from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
 from treadle.engine.interpreter.values import Value
-from treadle.engine.prompts.steps import is_visible
 from treadle.engine.prompts.tables import is_table, sql_name, text_columns
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.sql.errors import NeedsJoin
-from treadle.engine.tools.sql.parsing import parse_query
-from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return, Write
@@ -24,7 +20,6 @@ from treadle.grammars.shorthand import REPLY, WHERE, Setting, Step, parse_step, 
 from treadle.grammars.steps import Scope
 
 _MAX_IDLE, _CALLS_AT_ONCE = 3, 8
-_READABLE_BYTES = 20_000
 _SETBACK, _MAX_TROUBLE = 2, 8
 """The trouble that a failure or a repeat adds, and the total at which a frame ends.
 
@@ -45,32 +40,14 @@ def _text_columns(table: Table) -> list[str]:
     return list(map(sql_name, text_columns(table)))
 
 
-def _is_text(data: Any) -> bool:
-    return isinstance(data, str) or bool(isinstance(data, list) and data and document(data[0]))
-
-
-def _is_readable(data: Any) -> bool:
-    """Whether an input is for reading as it is, rather than for a query, a loop or an expression."""
-    if is_table(data):
-        return is_shown_whole(data)
-    return _is_text(data) or jsontext.size(data) <= _READABLE_BYTES
-
-
 class StepPolicy:
     """Keeps what an agent loop has tried, and from that gives the scope of its next step."""
 
     def __init__(self, frame: Frame, shown: Sequence[str]) -> None:
         self._frame, self._shown = frame, shown
-        self._inputs = set(frame.variables)
-        data = frame.data
-        self._unread = not all(is_visible(value, data, bool(frame.run.callables)) for value in data.values())
-        self._only_texts = self._unread and all(map(_is_text, data.values()))
-        self.sees_rows = False
-        """The model has been shown the rows of its tables, and may work an answer out from them."""
-        self._searched: set[str] = set()
-        """The variables, in lower case, that a read has taken what it wanted from."""
+        self.material = Material(frame)
         self._computed: dict[str, str] = {}
-        self._unreadable = {name for name, data in frame.data.items() if not _is_readable(data)}
+        """The variable that holds the value of each expression so far."""
         self._spent: dict[str, str | None] = {}
         """Instructions that must not run again on this state, each with the tool that it calls."""
         self._results: dict[str, str | None] = {}
@@ -89,35 +66,32 @@ class StepPolicy:
         """Whether failures and repeats have outrun progress, so that going on would only cost more."""
         return self._trouble >= _MAX_TROUBLE
 
-    @property
-    def _is_unseen(self) -> bool:
-        """Whether the model lacks the text of an input that it has not worked on, or of the passages just found."""
-        if set(variables := self._frame.variables) == self._inputs:
-            return self._unread
-        return bool(next(reversed(variables.values())).passages)
+    def _returns_left_out(self) -> dict[str, bool]:
+        """For each way to end the frame with an answer, whether it is withheld, since it would be a guess."""
+        frame, material, takes_text = self._frame, self.material, takes_prose(self._frame.returns)
+        has_room = frame.instructions_left > 1 and frame.depth < frame.run.limits.depth
+        may_reply = has_room and not (self.error or material.needs_work) and (takes_text or bool(material.names))
+        # A return that went wrong leaves the results as good as they were.
+        is_doubtful = bool(self.error) and (material.is_fresh or self._work_failed or not self._return_failed)
+        is_plain = not (frame.variables or frame.run.callables)
+        must_read = material.is_hidden_text and takes_text and may_reply
+        return {
+            REPLY: not may_reply,
+            "value": is_doubtful or material.is_unseen,
+            "why": not material.rows_shown and ((is_doubtful and not is_plain) or material.is_unseen),
+            "result": material.is_fresh and (self._work_failed or must_read),
+        }
 
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
         deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
-        is_fresh = set(variables) == self._inputs
-        may_reply = left > 1 and not (deepest or self.error) and self._has_material(is_fresh)
-        # A return that went wrong leaves the results as good as they were.
-        is_doubtful = bool(self.error) and (is_fresh or self._work_failed or not self._return_failed)
         absent = {
             **dict.fromkeys(("read", "write", "call", "assert"), ending),
             "loop": ending or left < 3 or run.budget.items >= run.limits.items,
             "leaf": deepest,
-            "steps": left < 4,
-            WHERE: left < 4,
-            REPLY: not may_reply,
-            # A literal would be a guess: the material has not been seen, or looking has just failed.
-            "why": not self.sees_rows and ((is_doubtful and bool(variables or run.callables)) or self._is_unseen),
-            "value": is_doubtful or self._is_unseen,
-            # So would an expression, if the work that was to give its operands has failed.
-            # A text that has not been read is no answer in words either, nor is any part of it.
-            "result": is_fresh
-            and (self._work_failed or (self._only_texts and takes_prose(frame.returns) and may_reply)),
+            **dict.fromkeys(("steps", WHERE), left < 4),
+            **self._returns_left_out(),
         }
         callables = [
             target.signature
@@ -141,23 +115,10 @@ class StepPolicy:
             may_give_up=ending or bool(self.error or self._repeated or run.callables),
         )
 
-    def _material(self) -> list[str]:
-        """What a reply is written from: the results, and the inputs that are for reading and have not been searched."""
-        return [
-            name
-            for name in self._frame.variables
-            if name.lower() not in self._searched and name not in self._unreadable
-        ]
-
-    def _has_material(self, is_fresh: bool) -> bool:
-        if is_fresh and self._unreadable:
-            return False
-        return bool(self._material()) or takes_prose(self._frame.returns)
-
     def parse(self, text: str) -> Step:
         frame = self._frame
         taken = {*frame.variables, *frame.run.folders}
-        return parse_step(text, Setting(frame.stack[-1], taken, frame.returns, self._material(), self._computed))
+        return parse_step(text, Setting(frame.stack[-1], taken, frame.returns, self.material.names, self._computed))
 
     def accept(self, text: str) -> Step:
         """Parses the model's text as a step. Raises ValueError for one that is not worth executing."""
@@ -165,24 +126,9 @@ class StepPolicy:
         if len(set(map(_key, step.instructions))) < len(step.instructions):
             raise ValueError("that makes the same call twice")
         for instruction in step.instructions:
-            self._check_call(instruction)
+            check_call(self._frame, instruction, self._shown)
             self._check_new(instruction)
         return step
-
-    def _check_call(self, instruction: Instruction) -> None:
-        callables, call = self._frame.run.callables, instruction.do[0] if isinstance(instruction, Loop) else instruction
-        if not isinstance(call, Call):
-            return
-        if call.task in callables and call.task != self._frame.stack[-1]:
-            raise ValueError(f'{call.task} is a tool: call it by "name"')
-        if (
-            call.name
-            and call is not instruction
-            and all(name.partition(".")[0] != "item" for name in call.references.values())
-        ):
-            raise ValueError('the call of a loop must use {"var": "item"}, or a field of it')
-        if isinstance(target := callables.get(call.name or ""), Tool) and not target.repeatable:
-            check_grounded(call, self._shown)
 
     def _check_new(self, instruction: Instruction) -> None:
         frame = self._frame
@@ -199,11 +145,11 @@ class StepPolicy:
         if (
             isinstance(instruction, Return)
             and instruction.expr
-            and not (self.sees_rows or variables_in(instruction.expr))
+            and not (self.material.rows_shown or variables_in(instruction.expr))
         ):
             if self.error and (not self.error.retryable or frame.variables):
                 raise ValueError('the last step failed, so that would be a guess: try another way, or give an "error"')
-            if self._is_unseen:
+            if self.material.is_unseen:
                 raise ValueError("that would be a guess, since you have not seen the data")
 
     def forget(self) -> None:
@@ -211,7 +157,7 @@ class StepPolicy:
         self._spent.clear()
         self._repeated.clear()
         self._computed.clear()
-        self.sees_rows = False
+        self.material.rows_shown = False
         self.error, self._work_failed = None, False
 
     def succeeded(self, instruction: Instruction, value: Value) -> None:
@@ -220,9 +166,7 @@ class StepPolicy:
         self._repeated.clear()
         self._must_read = []
         if isinstance(instruction, Read):
-            self._searched.update(
-                map(str.lower, parse_query(instruction.sql).tables if instruction.sql else [instruction.source])
-            )
+            self.material.note(instruction)
         elif isinstance(instruction, Write) and instruction.into:
             self._computed[instruction.expr] = instruction.into
         target = self._frame.run.callables.get(name or "")

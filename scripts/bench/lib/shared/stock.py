@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from treadle.grammars.shorthand import fresh_name
 from treadle.grammars.signatures import Signature
 
 Schema = dict[str, Any]
@@ -20,11 +19,8 @@ def record(optional: Sequence[str] = (), **properties: Any) -> Schema:
     return {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
 
 
-def step_schema(variables: Mapping[str, Any], tools: Sequence[Signature], named: bool, only: str = "") -> Schema:
-    """As tight as a schema gets: live names, typed arguments, no free whitespace. Without `named`, no `into`."""
-
-    def into(base: str) -> str:
-        return fresh_name(base, variables) if named else ""
+def step_schema(variables: Mapping[str, Any], tools: Sequence[Signature], only: str = "") -> Schema:
+    """As tight as a schema gets: live names, typed arguments, no free whitespace."""
 
     def arguments(tool: Signature, names: list[str]) -> Schema:
         reference = [record(var={"enum": names})] if names else []
@@ -34,23 +30,27 @@ def step_schema(variables: Mapping[str, Any], tools: Sequence[Signature], named:
     given = {"type": "array", "items": {"enum": names}} if names else None
     returns = {"anyOf": [{"enum": ["text", "integer", "number", "boolean", "list"]}, {"type": "array", "items": _TEXT}]}
     leaf = {"op": "call", "task": _TEXT, "with_": given, "steps": {"const": True}, "returns": returns}
-    forms = [record(op="write", expr=_TEXT, into=into("value")), record(["task", "steps"], **leaf, into=into("answer"))]
-    forms += [record(op="call", name=tool.name, args=arguments(tool, names), into=into(tool.name)) for tool in tools]
+    forms = [record(op="write", expr=_TEXT), record(["task", "steps"], **leaf)]
+    forms += [record(op="call", name=tool.name, args=arguments(tool, names)) for tool in tools]
     forms += [
         record(op="return", expr=_TEXT),
         record(
-            ["why"], op="return", why=not names and not tools and _TEXT, value={"type": ["string", "number", "boolean"]}
+            ["why"],
+            op="return",
+            why=_TEXT,
+            value={"type": ["string", "number", "boolean"]},
+            done=tools and {"type": "boolean"},
         ),
+        record(op="return", value_from="reading"),
+        record(op="reply"),
     ]
     forms.append(record(op="assert", expr=_TEXT, message=_TEXT))
     if large := [name for name, value in variables.items() if value and isinstance(value, str | list | dict)]:
         bodies = [record(["with", "steps"], **leaf)]
         bodies.append(record(["with"], op="call", steps={"const": True}, task=_TEXT, with_=given, returns=returns))
         bodies += [record(op="call", name=tool.name, args=arguments(tool, [*names, "item"])) for tool in tools]
-        loop = record(
-            ["field"], op="loop", over={"enum": large}, field=_TEXT, do={"anyOf": bodies}, into=into("results")
-        )
-        forms += [loop, record(["find"], op="read", from_={"enum": large}, find=_TEXT, into=into("passages"))]
+        loop = record(["field"], op="loop", over={"enum": large}, field=_TEXT, do={"anyOf": bodies})
+        forms += [loop, record(["find"], op="read", from_={"enum": large}, find=_TEXT)]
     return {"anyOf": [form for form in forms if only in ("", form["properties"]["op"]["const"])]}
 
 

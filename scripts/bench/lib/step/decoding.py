@@ -88,10 +88,10 @@ class Bench:
             own = common.Metered(self.metered.backend)
             decoder = Decoder(own, 1)
             decoder.admission = self.decoder.admission
-            text = (await decoder.decode(step.prompt, step.template, Sampling())).text
+            text = (await decoder.decode(step.prompt, step.template, Sampling())).text.rstrip()
             passes, uncached = sum(s.passes for s in own.sent), sum(len(s.request.prompt) - s.cached for s in own.sent)
         else:
-            schema = stock.step_schema(step.variables, step.tools, method == "stock", step.kind * (step.kind in HELD))
+            schema = stock.step_schema(step.variables, step.tools, step.kind * (step.kind in HELD))
             tokens, cached = await stock.generate(self.engine, step.prompt, schema)
             text, passes, uncached = self.decoder.vocabulary.decode(tokens[:-1]), len(tokens), len(step.prompt) - cached
         return {
@@ -123,7 +123,7 @@ class Bench:
 def ending_in(op: str, run: list[Step]) -> list[Step]:
     """Here `op` stands in for the last step, with both methods held to it."""
     last = run[-1]
-    without = {"read", "call", "loop", "return", *HELD} - {op}
+    without = {"read", "call", "loop", "reply", "return", *HELD} - {op}
     template = step_template(Scope(last.variables, ValueType.of(None), without=without))
     return [*run[:-1], Step(op, last.prompt, template, last.variables, last.tools)] if last.variables else run
 
@@ -142,9 +142,10 @@ async def measure(options: argparse.Namespace, saved: common.Saved) -> None:
         for load in options.loads:
             if str(load) not in saved.entries:
                 common.say(f"{load} at once")
-                methods = ["stock", "treadle", *["stock_unnamed"] * (load == 1)]
                 chosen = runs if load >= 32 else runs[:ALONE]
-                saved.put(str(load), {method: await bench.replay(method, chosen, load) for method in methods})
+                saved.put(
+                    str(load), {method: await bench.replay(method, chosen, load) for method in ("stock", "treadle")}
+                )
     finally:
         await bench.resources.close()
         await engine.close()
@@ -179,7 +180,6 @@ def summarise(entries: dict[str, Any], loads: list[int]) -> tuple[dict[str, Any]
         )
     text = common.table(rows)
     if alone := entries.get("1"):
-        figures["speedup_1_unnamed"] = alone["stock_unnamed"]["seconds"] / alone["treadle"]["seconds"]
         pairs = defaultdict(list)
         for theirs, mine in zip(alone["stock"]["steps"], alone["treadle"]["steps"], strict=True):
             pairs[mine["kind"]].append((theirs["seconds"], mine["seconds"], theirs["passes"], mine["passes"]))

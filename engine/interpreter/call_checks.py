@@ -1,18 +1,34 @@
-"""Keeps the model from giving a tool with effects an id or an address that it has made up."""
+"""What a call that the model wrote must meet, beyond what a grammar can hold it to."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from treadle.engine.interpreter.frame import Frame
 from treadle.engine.prompts.wording import say
+from treadle.engine.tools.functions import Tool
 from treadle.grammars import jsontext
-from treadle.grammars.instructions import Call
+from treadle.grammars.instructions import Call, Instruction, Loop
 
 _ID_NAME = re.compile(r"(.*[_-])?(?i:(uu)?ids?)|.*[a-z](Id|ID)s?")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+\.\w+")
 
 
-def check_grounded(call: Call, shown: Sequence[str]) -> None:
+def check_call(frame: Frame, instruction: Instruction, shown: Sequence[str]) -> None:
+    """Raises ValueError for a call, or a loop's call, that must not be made."""
+    callables, call = frame.run.callables, instruction.do[0] if isinstance(instruction, Loop) else instruction
+    if not isinstance(call, Call):
+        return
+    if call.task in callables and call.task != frame.stack[-1]:
+        raise ValueError(f'{call.task} is a tool: call it by "name"')
+    used = {reference.partition(".")[0] for reference in call.references.values()}
+    if call.name and isinstance(instruction, Loop) and "item" not in used:
+        raise ValueError('the call of a loop must use {"var": "item"}, or a field of it')
+    if isinstance(target := callables.get(call.name or ""), Tool) and not target.repeatable:
+        _check_grounded(call, shown)
+
+
+def _check_grounded(call: Call, shown: Sequence[str]) -> None:
     """Raises ValueError if the call spells out an id or an email address that is in none of the texts `shown`."""
     literals = {key: value for key, value in call.args.items() if key not in call.references}
     for value in _identifiers("", literals):
