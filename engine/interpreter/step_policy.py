@@ -58,7 +58,7 @@ class StepPolicy:
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
         self._must_read: list[str] = []
-        self._work_failed = self._return_failed = False
+        self._work_failed = False
         self._trouble = 0
 
     @property
@@ -71,14 +71,12 @@ class StepPolicy:
         frame, material, takes_text = self._frame, self.material, takes_prose(self._frame.returns)
         has_room = frame.instructions_left > 1 and frame.depth < frame.run.limits.depth
         may_reply = has_room and not (self.error or material.needs_work) and (takes_text or bool(material.names))
-        # A return that went wrong leaves the results as good as they were.
-        is_doubtful = bool(self.error) and (material.is_fresh or self._work_failed or not self._return_failed)
         is_plain = not (frame.variables or frame.run.callables)
         must_read = material.is_hidden_text and takes_text and may_reply
         return {
             REPLY: not may_reply,
-            "value": is_doubtful or material.is_unseen,
-            "why": not material.rows_shown and ((is_doubtful and not is_plain) or material.is_unseen),
+            "value": bool(self.error) or material.is_unseen,
+            "why": not material.rows_shown and (bool(self.error and not is_plain) or material.is_unseen),
             "result": material.is_fresh and (self._work_failed or must_read),
         }
 
@@ -186,7 +184,6 @@ class StepPolicy:
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name, is_query = _key(instruction), _callee(instruction), bool(getattr(instruction, "sql", None))
-        self._return_failed = isinstance(instruction, Return) and (self._return_failed or not self.error)
         self.error = error
         self._must_read = error.columns if isinstance(error, NeedsReading) else self._must_read if is_query else []
         self._work_failed |= isinstance(instruction, Call | Loop)
