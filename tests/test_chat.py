@@ -51,7 +51,7 @@ def test_templates(scripted, chat_with, template, ending):
     runtime = scripted([value("ok")], chat=chat_with(template))
     assert runtime.run("Say ok").answer == "ok"
     [prompt] = runtime.engine.prompts
-    assert prompt.count("Solve the task with one JSON instruction") == 1
+    assert prompt.count("You solve a task in steps") == 1
     assert prompt.endswith(f"Task: Say ok<|im_end|>\n<|im_start|>{ending}")
 
 
