@@ -40,6 +40,8 @@ class Scope:
     without: Collection[str] = field(default_factory=frozenset)
     """What is left out: an op, `reply`, `leaf`, `steps` (a recursive sub-task), a loop's `where`, or a return of a
     literal `value`, of one with its working (`why`), or of a `result`."""
+    effects: Collection[str] = ()
+    """The callables that are not safe to repeat."""
     calls_at_once: int = 1
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
@@ -172,11 +174,12 @@ def _loops(scope: Scope) -> Iterator[Template]:
     A loop's body depends on what its items are, so variables are grouped by the shape of their first item.
     """
     bodies: dict[Any, Template] = {}
+    condition = seq(f'"{WHERE}": "', expression_hole(tuple({**scope.variables, "item": None}), 1))
 
-    def body(item: Any) -> Template:
-        if (shape := _shape(item)) not in bodies:
-            bodies[shape] = _body(scope, item)
-        return bodies[shape]
+    def body(item: Any, condition: Template = ()) -> Template:
+        if (key := (_shape(item), bool(condition))) not in bodies:
+            bodies[key] = _body(scope, item, condition)
+        return bodies[key]
 
     groups: dict[Any, tuple[Any, list[str]]] = {}
     for name, value in reversed(list(scope.variables.items())):
@@ -185,14 +188,14 @@ def _loops(scope: Scope) -> Iterator[Template]:
             if isinstance(item, dict):
                 item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
             groups.setdefault((_shape(item), isinstance(value, list | Rows)), (item, []))[1].append(name)
-    condition = seq(f'"{WHERE}": "', expression_hole(tuple({**scope.variables, "item": None}), 1), ", ")
     for (_, is_list), (item, names) in groups.items():
         columns = item.items() if isinstance(item, dict) else ()
-        forms = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
-        if forms := [*forms, body(item)] if body(item) else forms:
-            plain = choice(forms)
-            rest = choice([plain, seq(condition, plain)]) if is_list and WHERE not in scope.without else plain
-            yield seq('"over": ', choice(map(literal, names)), ", ", rest)
+        fields = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
+        forms = [*fields, *filter(None, [body(item)])]
+        if forms and is_list and WHERE not in scope.without:
+            forms = [*fields, *filter(None, [body(item, condition)]), seq(condition, ", ", choice(forms))]
+        if forms:
+            yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
 
 
 def _shape(item: Any) -> Any:
@@ -205,15 +208,21 @@ def _first_item(value: Any) -> Any:
     return next((item for item in value[: 1 if isinstance(value, Rows) else 100] if item is not None), None)
 
 
-def _body(scope: Scope, item: Any) -> Template:
-    arguments = ((target.name, target.loop_template(scope.variables, item)) for target in scope.callables)
-    calls = [seq(f'"name": {literal(name)}, "args":', template) for name, template in arguments if template]
+def _body(scope: Scope, item: Any, condition: Template) -> Template:
+    """A loop's call. `condition` must follow one with effects on fields: a search can give more than was meant."""
+    calls = []
+    for target in scope.callables:
+        if arguments := target.loop_template(scope.variables, item):
+            takes_whole = any(kind.may_hold(item) for kind in target.parameters.values())
+            must_choose = condition and target.name in scope.effects and isinstance(item, dict) and not takes_whole
+            end = seq("}, ", condition, "}") if must_choose else "}}"
+            calls.append(seq(f'"name": {literal(target.name)}, "args":', arguments, end))
     if "leaf" not in scope.without:
         shared = choice([_with(scope), ""]) if len(scope.variables) > 1 else ()
-        calls.append(seq('"task": "', PROSE, shared, _ending(scope)))
+        calls.append(seq('"task": "', PROSE, shared, _ending(scope), "}}"))
         if "steps" not in scope.without:
-            calls.append(seq('"steps": true, "task": "', PROSE, shared, _typed((), False)))
-    return seq('"do": {"op": "call", ', choice(calls), "}}") if calls else ()
+            calls.append(seq('"steps": true, "task": "', PROSE, shared, _typed((), False), "}}"))
+    return seq('"do": {"op": "call", ', choice(calls)) if calls else ()
 
 
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:

@@ -74,8 +74,14 @@ def test_a_loop_acts_on_fields_of_the_items_that_meet_its_condition_once(scripte
     assert runtime.replay(result.id).same
 
 
+def test_a_loop_of_effects_on_fields_has_to_say_which_items_it_is_for(scripted, ticket):
+    steps = [call("hosts"), loop("hosts", call("ticket", title=var("item.name")))]
+    result = scripted(steps, tools=[hosts, ticket]).run("Go")
+    assert (result.status, ticket.made) == ("failed", [])
+
+
 def test_a_loop_whose_call_ignores_the_item_is_not_run(scripted, ticket):
-    steps = [call("hosts"), loop("hosts", call("ticket", title="Down")), GIVE_UP]
+    steps = [call("hosts"), loop("hosts", call("ticket", title="Down"), where="True"), GIVE_UP]
     assert (scripted(steps, tools=[hosts, ticket]).run("Go").status, ticket.made) == ("failed", [])
 
 

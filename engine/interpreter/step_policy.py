@@ -104,6 +104,7 @@ class StepPolicy:
             folders=list(run.folders),
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
+            effects={name for name, tool in run.callables.items() if isinstance(tool, Tool) and not tool.repeatable},
             calls_at_once=min(left - 1, _CALLS_AT_ONCE),
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
