@@ -11,7 +11,7 @@ from typing import TypeAlias
 from treadle.grammars.template import Choice, Hole, Part, Template
 
 _QUOTE, _BACKSLASH, _SPACE = b'"\\ '
-_PUNCTUATION = re.compile(rb"[^\w\x80-\xff]{0,4}")
+_WORD = re.compile(rb"[\w\x80-\xff]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +96,15 @@ def _lead(path: Path) -> bytes:
     return path[0] if path and isinstance(path[0], bytes) else b""
 
 
-@lru_cache(maxsize=1024)
-def _punctuation(choice: Choice) -> list[bytes]:
-    """The runs of punctuation that a choice's options start with."""
-    found = (_PUNCTUATION.match(lead) for lead in {_lead(path)[:4] for path in expand((choice,))})
-    return sorted({match[0] for match in found if match})
+@lru_cache(maxsize=4096)
+def _punctuation(rest: Path, room: int = 4) -> list[bytes]:
+    """The runs of punctuation, of up to `room` bytes, that the ways through `rest` start with."""
+    runs = set()
+    for path in expand(rest):
+        run = _WORD.split(lead := _lead(path)[:room], maxsplit=1)[0]
+        goes_on = 0 < len(run) == len(lead) < room and len(path) > 1 and isinstance(path[1], Choice)
+        runs.update([run + more for more in _punctuation(path[1:], room - len(run))] if goes_on else [run])
+    return sorted(runs)
 
 
 class Cursor:
@@ -150,6 +154,6 @@ class Cursor:
         texts: dict[bytes, None] = {}
         for path in paths:
             lead, rest = _lead(path), path[1:]
-            for ending in _punctuation(rest[0]) if lead and rest and isinstance(rest[0], Choice) else [b""]:
+            for ending in _punctuation(rest) if lead and rest and isinstance(rest[0], Choice) else [b""]:
                 texts[lead + ending] = None
         return list(texts)

@@ -1,7 +1,7 @@
 """What can be called by name, and the template of its arguments."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
@@ -37,6 +37,8 @@ class Signature:
             for key, schema in properties.items()
         }
         self.required: list[str] = parameters.get("required", [])
+        self.by_reference: Collection[str] = ()
+        """Optional parameters to which the model can give only a variable."""
         self._splits = splits(parameters, parameters)
         self._template = lru_cache(maxsize=64)(self._build)
 
@@ -95,7 +97,7 @@ class Signature:
         def argument(key: str) -> Template:
             kind, names = self.parameters[key], list(references[key])
             reference = seq(' {"var": ', choice(map(literal, names)), "}")
-            if key == taker:
+            if key == taker or key in self.by_reference:
                 return reference
             if not names:
                 return kind.template
@@ -105,4 +107,5 @@ class Signature:
                 return (json_hole({"anyOf": [{"type": "object", **wrapped}, kind.schema]}, schema),)
             return choice([kind.template, reference])
 
-        return object_template({**schema, "required": [*self.required, taker]}, argument)
+        offered = {key: None for key, names in references.items() if names or key not in self.by_reference}
+        return object_template({**schema, "properties": offered, "required": [*self.required, taker]}, argument)

@@ -8,6 +8,7 @@ from helpers import call, write
 from treadle.engine.llm.admission import Admission
 from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.engine.tools.functions import from_function
+from treadle.grammars.cursor import Cursor
 from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType
 from treadle.testing import ScriptedEngine
@@ -83,3 +84,13 @@ async def test_earlier_runs_are_admitted_first_and_a_cancelled_wait_frees_nothin
     tasks[3].cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
     assert (order, admission.load) == ([9, 1, 5], 0)
+
+
+def test_a_choice_is_spelled_with_all_the_punctuation_that_follows_it():
+    def look(city: str, unit: str = ""): ...
+
+    template = step_template(
+        Scope({"a": "x", "b": "y"}, ValueType.of(None), [from_function(look).signature], calls_at_once=3)
+    )
+    cursor = Cursor.start(template).after(b'{"op": "call", "name": "look", "args": {"city": {"var": "a')
+    assert b'"}}}\n' in cursor.spellings and not {b'"}', b'"}}', b'"}}}'} & set(cursor.spellings)

@@ -121,3 +121,10 @@ def test_more_tools_than_the_context_holds_can_all_be_called(scripted, real_chat
     runtime = scripted(steps, tools=list(map(made, range(count))), chat=real_chat)
     assert runtime.run("Where is my parcel?").answer == 80
     assert "depot_77(order: text)" in (first := runtime.engine.prompts[0]) and f"depot_{count - 1}" in first
+
+
+def test_the_model_can_give_the_code_tester_a_base_only_from_a_variable(scripted):
+    step = call("test_code", code="def f():\n    return g()", tests=["assert f() == 1"], base=var("module"))
+    inputs, passed = {"module": "def g():\n    return 1"}, ret("test_code['passed']")
+    assert scripted([step, passed], allow_code=True).run("Go", inputs=inputs).answer is True
+    assert scripted([step, passed], allow_code=True).run("Go").answer is not True

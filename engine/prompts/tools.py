@@ -13,9 +13,10 @@ def tools_text(signatures: Sequence[Signature], task: str, room: int, size: Call
     """Every tool's summary if those fit `room`, as measured by `size`.
 
     If not, all tools are listed briefly or by name, and those that best match the task follow with their summaries.
+    Nothing is shortened if one summary alone is too long, since that tool could never be described.
     """
     whole = section("tools", [signature.summary for signature in signatures])
-    if size(whole) <= room:
+    if size(whole) <= room or size(max((signature.summary for signature in signatures), key=len)) > room:
         return whole
     listed = section("all_tools", [signature.brief for signature in signatures])
     if size(listed) > room * 2 // 3:

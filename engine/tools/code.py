@@ -74,4 +74,6 @@ def code_tool(sandbox: Sandbox, limits: Limits) -> Tool:
             failures = [f"the code does not run: {error}"]
         return {"passed": not failures, "failures": failures, "code": module}
 
-    return from_function(test_code)
+    tester = from_function(test_code)
+    tester.signature.by_reference = ["base"]
+    return tester
