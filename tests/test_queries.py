@@ -364,6 +364,7 @@ def test_a_batch_knows_its_shared_table_without_making_rows_of_it(scripted, tmp_
         return runtime.batch([{"k": 1}], out, program=program, inputs={"t": pyarrow.table({"n": numbers})})
 
     assert batch(1, 2).ok and batch(1, 2).earlier == 1
+    monkeypatch.undo()  # a job that differs may be one that an earlier release hashed by its rows
     with pytest.raises(UsageError, match="belongs to a job with another"):
         batch(1, 3)
 

@@ -305,7 +305,7 @@ def test_the_openai_client(serve):
     assert [model.id for model in client.models.list()] == ["treadle", "treadle-reason"]
     done = client.chat.completions.create(**ask, n=1, temperature=0)
     assert (done.choices[0].message.content, status(server, done.id)) == ("Paris", "done")
-    assert "Task: Be brief.\n\nWhere?" in server.engine.prompts[0]
+    assert "Standing instructions:\nBe brief.\n\nTask: Where?" in server.engine.prompts[0]
     cut = client.chat.completions.create(**ask, max_tokens=2).choices[0]
     assert cut.finish_reason == "length" and "A long answer".startswith(cut.message.content)
     assert client.chat.completions.parse(**ask, response_format=Pet).choices[0].message.parsed == Pet(name="Rex")
