@@ -159,6 +159,11 @@ class Call(Closed):
         wrapped = {key: value for key, value in self.args.items() if isinstance(value, dict) and list(value) == ["var"]}
         return {key: str(value["var"]) for key, value in wrapped.items()}
 
+    @property
+    def referred_variables(self) -> list[str]:
+        """The variables that its references name, without their fields."""
+        return [reference.partition(".")[0] for reference in self.references.values()]
+
 
 class Loop(Closed):
     """Runs `do` for each item of a list, or each chunk of a text, concurrently."""

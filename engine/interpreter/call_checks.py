@@ -21,8 +21,7 @@ def check_call(frame: Frame, instruction: Instruction, shown: Sequence[str]) -> 
         return
     if call.task in callables and call.task != frame.stack[-1]:
         raise ValueError(f'{call.task} is a tool: call it by "name"')
-    used = {reference.partition(".")[0] for reference in call.references.values()}
-    if call.name and isinstance(instruction, Loop) and "item" not in used:
+    if call.name and isinstance(instruction, Loop) and "item" not in call.referred_variables:
         raise ValueError('the call of a loop must use {"var": "item"}, or a field of it')
     if isinstance(target := callables.get(call.name or ""), Tool) and not target.repeatable:
         _check_grounded(call, shown)

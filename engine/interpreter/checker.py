@@ -43,7 +43,7 @@ class Checker:
         elif isinstance(step, Loop):
             used = [step.over]
         elif isinstance(step, Call):
-            used = [*step.with_, *(reference.partition(".")[0] for reference in step.references.values())]
+            used = [*step.with_, *step.referred_variables]
             if step.name:
                 self._arguments(step, step.name)
         elif isinstance(step, Read) and step.sql:

@@ -5,7 +5,7 @@ from typing import Any
 from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.data.passages import document
 from treadle.engine.interpreter.frame import Frame
-from treadle.engine.prompts.steps import is_visible
+from treadle.engine.prompts.steps import visibility
 from treadle.engine.prompts.tables import is_table
 from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars import jsontext
@@ -31,7 +31,7 @@ class Material:
     def __init__(self, frame: Frame) -> None:
         self._frame, inputs = frame, frame.data
         self._inputs = set(inputs)
-        self._hides_some = not all(is_visible(value, inputs, bool(frame.run.callables)) for value in inputs.values())
+        self._hides_some = not all(map(visibility(inputs, bool(frame.run.callables)), inputs.values()))
         self._unreadable = {name for name, data in inputs.items() if not _is_readable(data)}
         self._searched: set[str] = set()
         """The variables, in lower case, that a read has taken what it wanted from."""

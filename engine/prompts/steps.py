@@ -43,13 +43,13 @@ class FrameView:
     as_table: Callable[[Any], Table]
 
 
-def is_visible(value: Any, inputs: Mapping[str, Any], has_tools: bool) -> bool:
-    """Whether a frame with these inputs is shown all of a value.
+def visibility(inputs: Mapping[str, Any], has_tools: bool) -> Callable[[Any], bool]:
+    """Gives the test of whether a frame with these inputs is shown all of a value.
 
     Where there is nothing to do with a text but read it, that is left to a reply, so that it is computed only once.
     """
-    is_used = isinstance(value, str | dict) and (has_tools or any(map(is_table, inputs.values())))
-    return is_shown_whole(value, _WHOLE_CHARS if is_used else SHORT)
+    room = _WHOLE_CHARS if has_tools or any(map(is_table, inputs.values())) else SHORT
+    return lambda value: is_shown_whole(value, room if isinstance(value, str | dict) else SHORT)
 
 
 class PromptBuilder:
@@ -60,6 +60,7 @@ class PromptBuilder:
         self._view = view
         self._encode = decoder.vocabulary.encode
         self._inputs = list(view.inputs)
+        self._is_visible = visibility(view.inputs, bool(view.signatures))
         self._origins: dict[str, str] = {}
         self._task = self._encode(step_texts.task_text(task, view.returns.description, view.error))
         self._reminder = self._encode(step_texts.reminder_text(task, len(view.signatures)))
@@ -136,7 +137,7 @@ class PromptBuilder:
         if is_table(value) and not (is_made and is_shown_whole(value)):
             yield from (schema_text(view.as_table(value), values, self._tables()) for values in (True, False))
         else:
-            yield from [jsontext.dump(value)] if is_visible(value, view.inputs, bool(view.signatures)) else ()
+            yield from [jsontext.dump(value)] if self._is_visible(value) else ()
             yield describe(value)
         yield describe(value, 20)
 

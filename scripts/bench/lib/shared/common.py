@@ -34,6 +34,15 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
+def check_server(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """For a benchmark that runs on a vLLM server: ends the program if --engine names one without what that needs."""
+    if options.engine != "vllm":
+        if not options.engine.startswith(("http://", "https://")) or options.engine_arg:
+            parser.error("--engine takes a vLLM server's URL, and then no --engine-arg")
+        if not options.model:
+            parser.error("give --model too: results are saved under it, and Treadle needs its tokenizer")
+
+
 def settings_of(options: argparse.Namespace) -> Settings:
     return Settings(model=options.model, engine=options.engine, engine_args=values("--engine-arg", options.engine_arg))
 

@@ -116,11 +116,7 @@ def options_from(arguments: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--read-rows", action="store_true", help="finish the runs that need reading, and score them")
     parser.add_argument("--show", action="store_true", help="print each trial, on standard error")
     options = parser.parse_args(arguments)
-    if options.engine != "vllm":
-        if not options.engine.startswith(("http://", "https://")) or options.engine_arg:
-            parser.error("--engine takes a vLLM server's URL, and then no --engine-arg")
-        if not options.model:
-            parser.error("give --model too: results are saved under it, and Treadle needs its tokenizer")
+    common.check_server(parser, options)
     if not options.data and set(options.families) != {"analyst"}:
         parser.error("the families reading and wikitables need --data")
     if options.concurrency < 1 or (options.first is not None and options.first < 1):

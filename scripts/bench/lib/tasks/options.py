@@ -31,11 +31,7 @@ def options_from(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--show", action="store_true", help="print each trial, on standard error")
     add("--plot", type=Path, metavar="FILE", help="draw the shares solved")
     options = parser.parse_args(arguments)
-    if options.engine != "vllm":
-        if not options.engine.startswith(("http://", "https://")) or options.engine_arg:
-            parser.error("--engine takes a vLLM server's URL, and then no --engine-arg")
-        if not options.model:
-            parser.error("give --model too: results are saved under it, and every method needs its tokenizer")
+    common.check_server(parser, options)
     if min(options.concurrency, options.first, options.lone) < 1:
         parser.error("--concurrency, --first and --lone must be 1 or more")
     if (options.product and not options.saved) or (options.fresh and options.saved):
