@@ -86,15 +86,20 @@ def json_hole(schema: Any, root: Schema, cap: int = _JSON_CAP) -> Hole:
 def splits(schema: Any, root: Schema) -> bool:
     """Whether `schema` is an object that can be written key by key."""
     core = resolve(schema, root)
-    text = dump(root)
     return (
         core.get("type") == "object"
         and set(core) <= {"type", "properties", "required", "additionalProperties"}
         and isinstance(core.get("additionalProperties", False), bool)
         and 0 < len(core.get("properties", ())) <= _MAX_PROPERTIES
         and set(core.get("required", ())) <= set(core["properties"])
-        and text.count('"$ref": ') == text.count('"$ref": "#/$defs/') + text.count('"$ref": "#/definitions/')
+        and has_plain_references(root)
     )
+
+
+def has_plain_references(root: Schema) -> bool:
+    """Whether every reference names a definition, so that a part of the schema can stand alone with those."""
+    text = dump(root)
+    return text.count('"$ref": ') == text.count('"$ref": "#/$defs/') + text.count('"$ref": "#/definitions/')
 
 
 def object_template(schema: Schema, value: Callable[[str], Template]) -> Template:

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treadle.engine.data.lines import Tally, listed
+from treadle.engine.data.numerals import Numeral, is_marker, numeral
 from treadle.engine.data.tables import numerals
 from treadle.engine.data.tables.blocks import Cells
-from treadle.engine.data.tables.numerals import is_marker, numeral
 
 _GLANCE = 50
 _MOST_LABELS = 500
@@ -104,7 +104,7 @@ class Column:
         return min(found, default=None) if len(self.marks) == 2 else None
 
     @property
-    def shapes(self) -> list[numerals.Numeral]:
+    def shapes(self) -> list[Numeral]:
         return [numeral(shape) for shape in self._numbers]
 
     @property

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from treadle.engine.data.lines import Line, quoted
+from treadle.engine.data.numerals import numeral
 from treadle.engine.data.tables.layout import MOST_TITLES
-from treadle.engine.data.tables.numerals import numeral
 from treadle.engine.data.tables.roles import is_phrase, role
 
 ONE_COLUMN = "\0"

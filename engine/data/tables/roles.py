@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from treadle.engine.data.lines import Line
-from treadle.engine.data.tables.numerals import is_marker, numeral
+from treadle.engine.data.numerals import is_marker, numeral
 
 _NOTE = re.compile(
     r"[*†©#]|\(?\d+ (rows?|records?)\b|end of\b|(generated|exported|printed|created|updated|copyright)\b"

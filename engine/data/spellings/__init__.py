@@ -1,0 +1,1 @@
+"""How running text spells dates, times and numbers."""
