@@ -125,6 +125,8 @@ class Call(Closed):
     reason: bool = False
     prose: bool = Field(False, exclude_if=not_)
     """The leaf writes plain text of any length, as in a chat."""
+    code: bool = Field(False, exclude_if=not_)
+    """The leaf writes a block of Python as in a chat, and its value is the code alone."""
     do: list[Instruction] | None = Field(None, min_length=1)
     descriptions: dict[str, str] = {}
     examples: list[Example] = []
@@ -138,10 +140,10 @@ class Call(Closed):
             raise ValueError(f"a call by name takes no `{min(stray).rstrip('_')}`")
         if self.task and self.args:
             raise ValueError("a sub-task takes `with`, not `args`")
-        if self.steps + self.reason + self.prose + bool(self.do) > 1:
-            raise ValueError("give only one of `steps`, `reason`, `prose` and `do`")
-        if self.prose and (self.examples or self.type.core != {"type": "string"}):
-            raise ValueError("a leaf with `prose` returns text, and takes no `examples`")
+        if self.steps + self.reason + self.prose + self.code + bool(self.do) > 1:
+            raise ValueError("give only one of `steps`, `reason`, `prose`, `code` and `do`")
+        if (self.prose or self.code) and (self.examples or self.type.core != {"type": "string"}):
+            raise ValueError("a leaf with `prose` or `code` returns text, and takes no `examples`")
         if (self.steps or self.do or self.reason) and (self.examples or self.descriptions):
             raise ValueError("only a leaf takes `examples` and `descriptions`")
         if unknown := set(self.descriptions) - set(map(str, self.type.labels or ())):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 
 MAX_NESTING = 100
+_KEY = re.compile(r' *"')
 
 
 class Rows(Sequence[dict[str, Any]]):
@@ -62,6 +64,17 @@ def dump(value: Any) -> str:
 def unquoted(value: Any) -> str:
     """A text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else dump(value)
+
+
+def member_spans(text: str, at: int = 0) -> Iterator[tuple[tuple[str, ...], int, int]]:
+    """For the object at `at` in valid JSON, and the objects in it: each member's keys, and where its value lies."""
+    while text[at] in "{," and (opening := _KEY.match(text, at + 1)):
+        key, colon = _DECODER.raw_decode(text, opening.end() - 1)
+        start = len(text) - len(text[colon:].lstrip(": "))
+        at = _DECODER.raw_decode(text, start)[1]
+        yield (key,), start, at
+        if text[start] == "{":
+            yield from (((key, *keys), begin, end) for keys, begin, end in member_spans(text, start))
 
 
 def levels(value: Any) -> Iterator[list[Any]]:

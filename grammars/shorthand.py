@@ -11,7 +11,7 @@ from typing import Any
 
 from treadle.grammars import jsontext
 from treadle.grammars.expressions import check_name
-from treadle.grammars.instructions import INSTRUCTION, Instruction
+from treadle.grammars.instructions import INSTRUCTION, Call, Instruction
 from treadle.grammars.template import literal
 from treadle.grammars.types import ValueType
 
@@ -29,6 +29,8 @@ REPLY = "reply"
 """In place of an op: a leaf is to answer the frame's own task, and its answer is to be returned."""
 UNSEEN = "value_from"
 """A `return` from material that the model has not seen. It is a reply, but a text that was asked for is a value."""
+CODE = "code"
+"""The code tester's argument. Left out, it stands for a leaf that writes code until that passes the tests."""
 _QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
 _RESULTS = {"read": "passages", "write": "value", "call": "answer", "loop": "results"}
 
@@ -54,6 +56,8 @@ class Setting:
     """The variables that a reply is written from."""
     computed: Mapping[str, str] = field(default_factory=dict)
     """The variable that holds the value of each expression that was written so far."""
+    tester: str = ""
+    """The name of the code tester, if it is granted."""
 
 
 def fresh_name(base: str, taken: Collection[str]) -> str:
@@ -93,7 +97,23 @@ def parse_step(text: str, setting: Setting) -> Step:
         picking = f"[item for item in {data['over']} if ({condition.strip()})]"
         data["over"] = setting.computed.get(picking) or fresh_name("chosen", taken)
         parts[:0] = [] if picking in setting.computed else [{"op": "write", "expr": picking, "into": data["over"]}]
-    return Step([INSTRUCTION.validate_python(named(part)) for part in parts], final)
+    return Step([INSTRUCTION.validate_python(_with_code(named(part), setting)) for part in parts], final)
+
+
+def _with_code(call: dict[str, Any], setting: Setting) -> dict[str, Any]:
+    """A model writes better code in a chat than in a JSON string. It would copy failed code, so it sees none."""
+    if call.get("name") != setting.tester or CODE in call["args"]:
+        return call
+    given = list(dict.fromkeys([*setting.material, *Call(**call).referred_variables]))
+    code, report, failure = (fresh_name(name, given) for name in ("code", "report", "failure"))
+    steps = [
+        {"op": "call", "task": setting.task, "with": given, "code": True, "into": code},
+        {**call, "args": {CODE: {"var": code}, **call["args"]}, "into": report},
+        {"op": "write", "expr": f"''.join({report}['failures'][:1])", "into": failure},
+        {"op": "assert", "expr": f"not {failure}", "message": "the tests fail", "restart": 0},
+        {"op": "return", "expr": report},
+    ]
+    return {"op": "call", "task": setting.task, "with": given, "do": steps, "into": call["into"]}
 
 
 def _reply(setting: Setting, in_prose: bool) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from treadle.grammars import descriptions, jsontext
 from treadle.grammars.schemas import json_hole, object_template, splits
+from treadle.grammars.shorthand import CODE
 from treadle.grammars.subschemas import Schema
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -39,6 +40,8 @@ class Signature:
         self.required: list[str] = parameters.get("required", [])
         self.by_reference: Collection[str] = ()
         """Optional parameters to which the model can give only a variable."""
+        self.tests_code = False
+        """It is the code tester, whose `code` the model can leave for a leaf to write."""
         self._splits = splits(parameters, parameters)
         self._template = lru_cache(maxsize=64)(self._build)
 
@@ -63,9 +66,9 @@ class Signature:
         """The name with the start of the description, for a prompt that has no room for every summary."""
         return f"{self.name}: {textwrap.shorten(self.description, _BRIEF_CHARS, placeholder='...')}"
 
-    def template(self, variables: Mapping[str, Any]) -> Template:
+    def template(self, variables: Mapping[str, Any], has_leaves: bool = False) -> Template:
         """The template of a call's arguments: literals, or references to variables and fields of a fitting type."""
-        return self._template(self._fitting(variables), None)
+        return self._template(self._fitting(variables), None, CODE if has_leaves and self.tests_code else "")
 
     def loop_template(self, variables: Mapping[str, Any], item: Any) -> Template:
         """The template of a call's arguments in a loop over values like `item`.
@@ -88,7 +91,7 @@ class Signature:
         values = list(_referable(variables))
         return tuple(tuple(name for name, value in values if kind.may_hold(value)) for kind in self.parameters.values())
 
-    def _build(self, fitting: tuple[tuple[str, ...], ...], taker: str | None) -> Template:
+    def _build(self, fitting: tuple[tuple[str, ...], ...], taker: str | None, omissible: str = "") -> Template:
         """Builds the template of the arguments. `taker` is the one parameter that the loop's item must go to."""
         schema, references = self.arguments.schema, dict(zip(self.parameters, fitting, strict=True))
         if not self._splits:
@@ -108,4 +111,5 @@ class Signature:
             return choice([kind.template, reference])
 
         offered = {key: None for key, names in references.items() if names or key not in self.by_reference}
-        return object_template({**schema, "properties": offered, "required": [*self.required, taker]}, argument)
+        required = [key for key in (*self.required, taker) if key != omissible]
+        return object_template({**schema, "properties": offered, "required": required}, argument)

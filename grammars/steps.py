@@ -1,6 +1,6 @@
 """The template of one step, built from what is true in the frame at that moment."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +10,7 @@ from treadle.grammars.descriptions import NAMED
 from treadle.grammars.expressions import expression_hole
 from treadle.grammars.jsontext import Rows
 from treadle.grammars.schemas import INTEGER, PROSE, REASONING, STRING_CHARACTER, json_hole
-from treadle.grammars.shorthand import AND, DONE, FINAL, JUDGED, REPLY, UNSEEN, WHERE
+from treadle.grammars.shorthand import AND, CODE, DONE, FINAL, JUDGED, REPLY, UNSEEN, WHERE
 from treadle.grammars.signatures import Signature
 from treadle.grammars.template import Hole, Template, choice, literal, seq
 from treadle.grammars.types import ValueType
@@ -38,8 +38,8 @@ class Scope:
     labels: Sequence[list[str]] = ()
     """The label sets that the user declared. If there are any, the model makes up no others."""
     without: Collection[str] = field(default_factory=frozenset)
-    """What is left out: an op, `reply`, `leaf`, `steps` (a recursive sub-task), a loop's `where`, or a return of a
-    literal `value`, of one with its working (`why`), or of a `result`."""
+    """What is left out: an op, `reply`, `leaf`, `steps` (a recursive sub-task), a loop's `where`, `code` that is left
+    to a leaf, or a return of a literal `value`, of one with its working (`why`), or of a `result`."""
     effects: Collection[str] = ()
     """The callables that are not safe to repeat."""
     calls_at_once: int = 1
@@ -51,6 +51,8 @@ class Scope:
     """If there are any, the next step is a query with a leaf on one of these columns."""
     must_join: str = ""
     """A table that the next query cannot filter, group or sort without joining another."""
+    has_tools: bool = False
+    """Tools are granted, whether or not one can be called now. The model then says if it did the task."""
     may_miss: bool = False
     may_give_up: bool = False
 
@@ -77,6 +79,11 @@ def answer_template(returns: ValueType, nullable: bool, key: str = "answer") -> 
     """The template of a leaf's whole output."""
     missing = nullable and "null" not in returns.kinds
     return seq(f'{{"{key}":', choice([returns.template, " null"]) if missing else returns.template, "}")
+
+
+def quote_template(quotes: Iterable[str]) -> Template:
+    """The template of one of some quotes. Only as much of it is decoded as tells it from the others."""
+    return seq('{"quote": ', choice(map(literal, quotes)), "}")
 
 
 def label_template(returns: ValueType) -> Template:
@@ -108,7 +115,7 @@ def _query(scope: Scope) -> Template:
 
 def _query_hole(must_join: str) -> Hole:
     """A query that is rid of one pattern. With both at once, llguidance would run out of states."""
-    banned = f"(?i:.*like ){{{MOST_LIKES}}}.* (OR|or) .*"
+    banned = f"(?i:.*like ){{{MOST_LIKES}}}.* (OR|or)[^Dd].*"
     if must_join:
         name = must_join if len(must_join) <= _JOIN_CHARS else f"{must_join[:_JOIN_CHARS]}[^ ]*"
         banned = f".* FROM {name}( (AS )?[a-z][a-z0-9]?)? (WHERE|GROUP|ORDER).*"
@@ -117,7 +124,7 @@ def _query_hole(must_join: str) -> Hole:
 
 def _calls(scope: Scope) -> Iterator[Template]:
     for target in scope.callables:
-        arguments = target.template(scope.variables)
+        arguments = target.template(scope.variables, CODE not in scope.without)
         yield seq(f'"name": {literal(target.name)}, "args":', arguments, _further(arguments, scope.calls_at_once - 1))
     if "leaf" not in scope.without:
         yield seq('"task": "', PROSE, _with(scope), _ending(scope), "}")
@@ -228,7 +235,7 @@ def _body(scope: Scope, item: Any, condition: Template) -> Template:
 def _returns(scope: Scope, expr: Template) -> Iterator[Template]:
     if "result" not in scope.without:
         yield seq('"expr":', expr, "}")
-    end = seq(f', "{DONE}":', choice([" true", " false"]), "}") if scope.callables else seq("}")
+    end = seq(f', "{DONE}":', choice([" true", " false"]), "}") if scope.has_tools else seq("}")
     if "why" not in scope.without:
         yield seq('"why": "', REASONING, ', "value":', scope.returns.template, end)
     values = [] if "value" in scope.without else [scope.returns.template]

@@ -21,6 +21,7 @@ Inputs = Annotated[Pairs, Option("--input", metavar="NAME=PATH", help="A file or
 Returns = Annotated[
     str | None, Option(metavar="TYPE", help="text, integer, number, boolean, list, a,b,c or SCHEMA.json.")
 ]
+Evidence = Annotated[bool, Option("--evidence", help="Give each value an exact quote from the input.")]
 ProgramFile = Annotated[Path | None, Option(metavar="FILE", help="Written instructions to run.")]
 Labels = Annotated[Pairs, Option(metavar="NAME=A,B|FILE", help="A label set, or its JSON file.")]
 Examples = Annotated[Pairs, Option(metavar="NAME=FILE", help="Rows of input and answer for a label set.")]

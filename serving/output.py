@@ -77,8 +77,10 @@ def _notes(result: Result) -> Iterator[str]:
         tallies = {**(loop.counts or {}), "not found": len(loop.not_found), "skipped": len(loop.skipped)}
         if listed := ", ".join(f"{count} {name}" for name, count in tallies.items() if count):
             yield f"{loop.items} items of {loop.over}: {listed}"
-    for source in result.sources[:_SHOWN]:
-        yield f"source: {', '.join(filter(None, (source.input, source.place)))}: {' '.join(source.quote.split())[:200]}"
+    for number, source in enumerate(result.sources):
+        if number < _SHOWN or source.field is not None:
+            where, quote = ", ".join(filter(None, (source.input, source.place))), " ".join(source.quote.split())
+            yield f"source{f' of {source.field[1:]}' if source.field else ''}: {where}: {quote[:200]}"
 
 
 def check_targets(items: Path | None, program: Path | None, answer: Path | None = None) -> None:

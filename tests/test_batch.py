@@ -332,7 +332,7 @@ def test_a_job_goes_on_from_a_checkpoint_of_format_1(scripted, tmp_path):
     shutil.copy(ROOT / "tests/fixtures/checkpoint-1.db", tmp_path / ".out.csv.treadle")
     runtime, out = scripted(answers=[{"start": "2026-03-05T09:00:00"}]), saved(tmp_path / "out.csv", "")
     assert runtime.batch(["a", "b"], out, task="When?", returns=Visit).earlier == 1
-    assert [json.loads(row[1])["start"] for row in table(out)[1:]] == ["2026-03-04T14:30:00Z", "2026-03-05T09:00:00"]
+    assert [row[1] for row in table(out)] == ["start", "2026-03-04T14:30:00Z", "2026-03-05T09:00:00"]
 
 
 def test_a_job_with_a_table_goes_on_from_a_checkpoint_of_format_2(scripted, tmp_path):

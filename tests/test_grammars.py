@@ -95,6 +95,7 @@ SCOPE = Scope(
     {"note": "hi", "n": 3, "rows": [{"text": "a"}], "config": {"a": 1}},
     ValueType.of(int),
     [from_function(ship).signature],
+    has_tools=True,
 )
 SHIP = '{"op": "call", "name": "ship", "args": {%s}}'
 LOOP_SHIP = '{"op": "loop", "over": "rows", "field": "text", "do": {"op": "call", "name": "ship", "args": {"city": '

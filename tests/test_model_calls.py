@@ -6,6 +6,7 @@ import pytest
 from helpers import call, loop, ret, value, var
 
 from treadle import tool
+from treadle.testing import ScriptedEngine
 
 GIVE_UP = {"op": "return", "error": "I cannot"}
 HOSTS = [{"name": f"web-{n}", "id": 100 + n, "up": n % 2 == 0} for n in range(4)]
@@ -128,3 +129,32 @@ def test_the_model_can_give_the_code_tester_a_base_only_from_a_variable(scripted
     inputs, passed = {"module": "def g():\n    return 1"}, ret("test_code['passed']")
     assert scripted([step, passed], allow_code=True).run("Go", inputs=inputs).answer is True
     assert scripted([step, passed], allow_code=True).run("Go").answer is not True
+
+
+def test_tools_that_the_model_finds_unfit_are_not_offered(scripted):
+    def reboot_log(host: str) -> str:
+        """When a host was last rebooted."""
+        return "never"
+
+    def run(step, fits):
+        engine = ScriptedEngine([step, ret("reboot_log")], checks=lambda turn: fits if "reboot_log" in turn else None)
+        result = (runtime := scripted(engine=engine, tools=[reboot_log])).run("Reboot web-2")
+        assert runtime.replay(result.id).same or result.status == "failed"
+        return result
+
+    assert run(call("reboot_log", host="web-2"), True).answer == "never"
+    assert "does not allow" in run(call("reboot_log", host="web-2"), False).error
+    assert run(value("Use the console."), False).answer == "Use the console."
+    for step, error in ((value("Rebooted."), "does not allow"), (GIVE_UP, "I cannot")):
+        runtime = scripted(engine=ScriptedEngine([step], checks=lambda turn: False), tools=[reboot_log])
+        assert error in runtime.run("Reboot web-2").error
+
+
+@pytest.mark.parametrize(("last", "status"), [(1, "done"), (3, "failed")])
+def test_a_leaf_writes_code_until_it_passes_and_code_that_fails_is_no_answer(scripted, real_chat, last, status):
+    ending = ret("test_code['code']") if status == "done" else {"op": "return", "error": "The tests fail."}
+    tries = [f"def f():\n    return {n}\n```\nThat is all." for n in (0, 2, last)]
+    runtime = scripted([call("test_code", tests=var("tests")), ending], tries, chat=real_chat, allow_code=True)
+    result = runtime.run("Write f.", inputs={"tests": ["assert f() == 1"]}, returns=str)
+    assert (result.status, result.answer) == (status, "def f():\n    return 1" if last == 1 else None)
+    assert "assert 0 == 1" in runtime.engine.prompts[2] and runtime.replay(result.id).same

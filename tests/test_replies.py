@@ -114,5 +114,5 @@ def test_standing_instructions_reach_every_prompt(scripted):
 
 
 def test_prose_is_only_for_text(scripted):
-    with pytest.raises(UsageError, match="`prose` returns text"):
+    with pytest.raises(UsageError, match="`prose` or `code` returns text"):
         scripted().run(program=[leaf("Count", returns="integer", prose=True)])

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from treadle.engine.batch import sources
 from treadle.engine.batch.checkpoint import Identity
+from treadle.engine.batch.documents import TEXT
 from treadle.engine.batch.file_job import Progress, write
 from treadle.engine.batch.items import BatchConfig
 from treadle.engine.batch.job import Batch
@@ -18,7 +19,7 @@ from treadle.engine.core.results import RowResult
 from treadle.engine.core.threads import in_thread
 from treadle.engine.data.options import ReadOptions
 from treadle.engine.interpreter.checker import Checker
-from treadle.engine.runtime.options import plain_inputs
+from treadle.engine.runtime.options import files_of, plain_inputs
 from treadle.engine.runtime.resources import Resources
 from treadle.engine.runtime.spec import Caller, with_program
 from treadle.engine.tools.grants import File, ProgramSpec, load_program
@@ -34,6 +35,8 @@ class BatchOptions(TypedDict, total=False):
     task: str | None
     program: ProgramSpec | None
     returns: Any
+    evidence: bool
+    """Give each part of each answer a source that is an exact slice of its row or document."""
     labels: Mapping[str, Any] | None
     inputs: Mapping[str, Any] | None
     """Values that every row gets."""
@@ -68,6 +71,8 @@ def _config(resources: Resources, options: Mapping[str, Any]) -> BatchConfig:
         **{key: given[key] for key in ("task", "returns", "labels", "mode", "expected", "requests") if key in given},
         program=load_program(given["program"]) if "program" in given else None,
         inputs=plain_inputs(given),
+        evidence=bool(given.get("evidence")),
+        files=files_of(given),
         plan=bool(given.get("plan") or resources.grants.callables or resources.grants.folders),
         shown=tuple(given.get("columns", ())),
     )
@@ -85,6 +90,7 @@ async def _batch(
         config.check_columns(source.columns)
         if program:
             columns = dict.fromkeys(name for name in config.shown or source.columns if name != config.expected)
+            columns |= dict.fromkeys([TEXT] if source.documents else [])
             try:
                 known = {**config.inputs, **config.variables(columns)}
             except ValueError as error:
@@ -102,18 +108,19 @@ async def _batch(
         yield Batch(source, config, LocalWorker(resources, replace(caller, in_bulk=True)), first)
 
 
-def _source(rows: Rows, options: Mapping[str, Any], again: bool) -> sources.Source:
+def _source(rows: Rows, options: Mapping[str, Any], output: File | None) -> sources.Source:
+    """A job that has an `output` goes through its rows more than once."""
     if isinstance(rows, str | PathLike):
-        return sources.from_file(Path(rows), ReadOptions.of(options.get("reading")))
+        return sources.from_file(Path(rows), ReadOptions.of(options.get("reading")), Path(output) if output else None)
     return sources.from_python(
-        list(rows) if again and isinstance(rows, Iterator) and not hasattr(rows, "__arrow_c_stream__") else rows
+        list(rows) if output and isinstance(rows, Iterator) and not hasattr(rows, "__arrow_c_stream__") else rows
     )
 
 
 async def to_file(
     resources: Resources, rows: Rows, output: File, options: Mapping[str, Any], caller: Caller
 ) -> BatchSummary:
-    async with _batch(resources, await in_thread(_source, rows, options, True), options, caller) as batch:
+    async with _batch(resources, await in_thread(_source, rows, options, output), options, caller) as batch:
         routines = resources.grants.routines
         parts: dict[str, Any] = {f"the routine {name}": routine.spec for name, routine in routines.items()}
         parts |= {"--requests": batch.config.requests, "--decimal": (options.get("reading") or {}).get("decimal")}
@@ -128,7 +135,7 @@ async def to_file(
 
 
 async def to_results(resources: Resources, rows: Rows, options: Mapping[str, Any], caller: Caller) -> list[RowResult]:
-    async with _batch(resources, await in_thread(_source, rows, options, False), options, caller) as batch:
+    async with _batch(resources, await in_thread(_source, rows, options, None), options, caller) as batch:
         found = [RowResult.model_validate(data) async for group in batch.results(batch.items()) for _, data, _ in group]
     for result in found:
         result.notes.extend(batch.source.notes)

@@ -119,7 +119,7 @@ class Checkpoint:
             self._connection.create_function("sealed", 2, _sealed)
             self._connection.execute("UPDATE rows SET result = sealed(result, line), line = NULL WHERE line NOT NULL")
 
-    def unseal(self, output: Path, parse: Callable[[bytes], dict[str, Any]]) -> bool:
+    def unseal(self, output: Path, parse: Callable[[bytes, bytes], dict[str, Any]]) -> bool:
         """Reads sealed rows back from the output file. Says whether the file still has them as they were written."""
         if not self._connection.execute("SELECT 1 FROM rows WHERE number = 1 AND line IS NULL").fetchone():
             return True
@@ -135,7 +135,11 @@ class Checkpoint:
                 update = "UPDATE rows SET result = ?, line = ? WHERE number = ?"
                 self._connection.execute(
                     update,
-                    (to_json((shown := parse(line)) | {key: kept[key] for key in kept.keys() - shown}), line, number),
+                    (
+                        to_json((shown := parse(self.header, line)) | {key: kept[key] for key in kept.keys() - shown}),
+                        line,
+                        number,
+                    ),
                 )
         return True
 

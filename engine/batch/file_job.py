@@ -6,7 +6,7 @@ A row goes into the checkpoint first and the file second, so the file is always 
 import time
 from collections.abc import Callable
 from contextlib import aclosing, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ async def write(
 
     Unless the job is `stored`, the checkpoint is left without the rows' content once the file has all of them.
     """
-    layout = Layout(path, (), batch.source.delimiter)
+    layout = Layout(path, (), batch.source.delimiter, batch.config.columns)
     with open_checkpoint(path, identity) as checkpoint:
         if not await in_thread(checkpoint.unseal, path, layout.result):
             raise changed(path)
@@ -66,11 +66,13 @@ class _Job:
         """Checks the input against the checkpoint, and says whether any of its finished rows is not done."""
         checkpoint, source = self.checkpoint, self.batch.source
         columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
-        unseen = self.batch.config.expected
+        unseen, added = self.batch.config.expected, self.batch.config.columns
         for item in self.batch.items():
             self._total += 1
             columns |= dict.fromkeys(cells_of(item))
             unseen = None if unseen in item.row.cells else unseen
+            if item.is_request and item.row.values.keys() & {"returns", "program"}:
+                added = replace(added, shape=None)
             if old := checkpoint.get(item.number):
                 failed |= not old.is_done
                 if old.digest != item.digest and (old.is_done or not self.retry):
@@ -80,7 +82,7 @@ class _Job:
             raise UsageError(f"no row has the known answer {unseen!r}")
         if self._total < checkpoint.count:
             raise Conflict(f"{self.path} has {checkpoint.count} rows, and the input {self._total}: choose another file")
-        self._layout = Layout(self.path, list(columns), source.delimiter)
+        self._layout = Layout(self.path, list(columns), source.delimiter, added)
         return failed
 
     def prepare(self) -> Path:
@@ -116,7 +118,7 @@ class _Job:
         summary = await self.fill(None, report)
         self.checkpoint.count = summary.rows
         finished = ((item, self._known(item) or {}) for item in self.batch.items())
-        await in_thread(write_results, self.path, self.batch.source, finished, self._publishing)
+        await in_thread(write_results, self.path, self.batch.source, self._layout.added, finished, self._publishing)
         if not stored:
             self.checkpoint.clear()
         return summary
@@ -137,8 +139,9 @@ class _Job:
         ) as groups:
             async for group in groups:
                 rows = [
-                    Finished(item.number, item.digest, result, self._layout.line(item, result))
-                    for item, result, _ in group
+                    (earlier and not checkpoint.rewriting and checkpoint.get(item.number))
+                    or Finished(item.number, item.digest, result, self._layout.line(item, result))
+                    for item, result, earlier in group
                 ]
                 checkpoint.put(
                     [row for row, (*_, earlier) in zip(rows, group, strict=True) if checkpoint.rewriting or not earlier]

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from treadle.engine.batch.columns import AnswerColumns
+from treadle.engine.batch.documents import FILE, TEXT
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.data.table import Table
 from treadle.engine.data.tables.readers import Row
@@ -16,6 +18,7 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.expressions import check_name
 from treadle.grammars.instructions import Program
+from treadle.grammars.shapes import shape_of
 from treadle.grammars.types import ValueType
 
 _BESIDE_A_TASK = RunRequest.model_fields.keys() - {"task", "program"}
@@ -67,6 +70,9 @@ class BatchConfig:
     expected: str | None = None
     requests: bool = False
     """Each JSON row is a request, which can replace the task or the program."""
+    evidence: bool = False
+    files: Mapping[str, str] = field(default_factory=dict)
+    """For evidence, the file that each of the `inputs` was read from."""
 
     @cached_property
     def shared(self) -> RunRequest:
@@ -76,12 +82,25 @@ class BatchConfig:
         """
         fields = {"task": self.task or (None if self.program else "?"), "program": self.program, "mode": self.mode}
         try:
-            request = RunRequest.model_validate({**fields, "labels": self.labels, "inputs": self.inputs})
+            request = RunRequest.model_validate(
+                {**fields, **self._for_evidence, "labels": self.labels, "inputs": self.inputs}
+            )
             only = next(iter(request.labels.values())) if len(request.labels) == 1 and self.is_leaf else None
             returns = list(only.labels) if only and self.returns is None else self.returns
             return request.model_copy(update={"returns": None if returns is None else ValueType.of(returns)})
         except ValueError as error:
             raise UsageError(one_line(error)) from None
+
+    @property
+    def _for_evidence(self) -> dict[str, Any]:
+        return {"evidence": True, "files": dict(self.files)} if self.evidence else {}
+
+    @cached_property
+    def columns(self) -> AnswerColumns:
+        """The columns for the results, if no row brings a type of its own."""
+        shape = shape_of(self.shared.returns or ValueType.of(self.program and self.program.returns))
+        is_open = not self.is_leaf and shape.type.core.get("additionalProperties") is not False
+        return AnswerColumns(shape, self.evidence, is_open)
 
     @property
     def is_leaf(self) -> bool:
@@ -137,13 +156,23 @@ class BatchConfig:
             problem = f"line {row.line}: {one_line(error)}"
         return BatchItem(number, row, row_id, jsontext.fingerprint(row.cells)[:16], request, problem, is_request)
 
+    def about_document(self, name: str, text: str) -> RunRequest:
+        """The request for one file of a folder. Raises ValueError."""
+        if not text.strip():
+            raise ValueError("it is empty")
+        inputs = {"item": text} if self.is_leaf else self.variables({FILE: name, TEXT: text})
+        files = {**self.files, "item" if self.is_leaf else TEXT: name} if self.evidence else {}
+        return self._for_data.model_copy(update={"inputs": {**self.inputs, **inputs}, "files": files})
+
     def _requested(self, values: dict[str, Any]) -> RunRequest:
         if not isinstance(inputs := values.get("inputs", {}), dict) or not isinstance(values.get("limits") or {}, dict):
             raise ValueError("`inputs` and `limits` must be objects")
         own = "task" in values or "program" in values
         shared: dict[str, Any] = {"task": self.task, "program": self.program} if not own else {}
         shared |= {"returns": self.shared.returns, "labels": self.shared.labels, "mode": self.mode}
-        return RunRequest.model_validate({**shared, **values, "id": None, "inputs": {**self.inputs, **inputs}})
+        return RunRequest.model_validate(
+            {**shared, **self._for_evidence, **values, "id": None, "inputs": {**self.inputs, **inputs}}
+        )
 
     def _about(self, values: dict[str, Any], id_column: str | None) -> RunRequest:
         if missing := [name for name in self.shown if name not in values]:

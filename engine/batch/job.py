@@ -10,11 +10,13 @@ from itertools import islice
 from typing import Any
 
 from treadle.engine.batch.checkpoint import new_scope
+from treadle.engine.batch.documents import FILE
 from treadle.engine.batch.items import BatchConfig, BatchItem
 from treadle.engine.batch.sources import Source
 from treadle.engine.batch.workers import BadRow, Worker, refusal
 from treadle.engine.core.results import Effect
 from treadle.grammars import jsontext
+from treadle.grammars.errors import UsageError, one_line
 
 _LOOKAHEAD = 16
 """How many times its width a job may run ahead of its slowest row."""
@@ -39,6 +41,9 @@ class Batch:
         with closing(sqlite3.connect("", check_same_thread=False)) as seen:
             seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, line) WITHOUT ROWID")
             for number, row in enumerate(islice(self.source.rows(), self.first), 1):
+                if documents := self.source.documents:
+                    yield BatchItem(number, row, row.cells[FILE], documents.digest(row.cells[FILE]), None, None)
+                    continue
                 item = self.config.item(number, row, self.source.columns is not None)
                 if item.is_request and row.values.get("id") is not None:
                     query = "INSERT INTO ids VALUES (?, ?) ON CONFLICT DO UPDATE SET line = line RETURNING line"
@@ -50,6 +55,13 @@ class Batch:
     async def _execute(self, item: BatchItem, scope: str, again: bool, before: Result | None) -> Result:
         """Runs one row to its result. `before` is the result of an earlier try at the row."""
         made = [Effect.model_validate(effect) for effect in (before or {}).get("effects", ())]
+        notes: list[str] = []
+        if documents := self.source.documents:
+            try:
+                text, notes = await asyncio.to_thread(documents.read, item.id)
+                item = item._replace(request=self.config.about_document(item.id, text))
+            except (UsageError, ValueError) as error:
+                item = item._replace(problem=one_line(error))
         try:
             name = f"{item.number}-{item.digest[:8]}"
             result = (
@@ -59,7 +71,7 @@ class Batch:
             )
         except BadRow as error:
             result = refusal(f"line {item.row.line}: {error}", made)
-        return result | {"id": str(item.id), "line": item.row.line}
+        return result | {"id": str(item.id), "line": item.row.line, "notes": [*result["notes"], *notes]}
 
     async def results(
         self,

@@ -2,13 +2,13 @@
 
 import csv
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from pydantic_core import from_json, to_json
 
+from treadle.engine.batch.columns import AnswerColumns
 from treadle.engine.batch.items import BatchItem
 from treadle.engine.core.items import unused
 from treadle.engine.data.tables.readers import TYPED_SUFFIXES
@@ -33,42 +33,34 @@ def changed(path: Path) -> Conflict:
 class Layout:
     """The format of an output file: its header, and how a row's result is written as a line and read back."""
 
-    def __init__(self, path: Path, columns: Sequence[str], delimiter: str) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], delimiter: str, added: AnswerColumns) -> None:
         if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv", *TYPED_SUFFIXES):
             raise UsageError(f"the output must be a .jsonl, .csv, .tsv, .parquet or .arrow file, not {path}")
         self._delimiter = {".csv": ";" if delimiter == ";" else ",", ".tsv": "\t"}.get(suffix)
         self.is_columnar = suffix in TYPED_SUFFIXES
         """The file has no lines, and is written whole at the end."""
-        self._columns = columns
+        self._columns, self.added = columns, added
         self.header = b""
         if self._delimiter:
-            added = (unused(name, columns) for name in ("answer", "probability", "error"))
-            self.header = csv_line([*columns, *added], self._delimiter).encode("utf-8-sig")
+            self.header = csv_line([*columns, *added.names(columns)], self._delimiter).encode("utf-8-sig")
 
     def line(self, item: BatchItem, result: dict[str, Any]) -> bytes:
         if self.is_columnar:
             return b""
         if not self._delimiter:
             return to_json(result) + b"\n"
-        cells, probability = cells_of(item), result.get("probability")
-        added = [result["answer"], probability and round(probability, 4), result["error"]]
+        cells, added = cells_of(item), self.added.cells(result)
         if self._delimiter == ";":  # where a semicolon parts the cells, a comma marks the decimals
             added = [str(value).replace(".", ",") if isinstance(value, float) else value for value in added]
         return csv_line([*map(cells.get, self._columns), *added], self._delimiter).encode()
 
-    def result(self, line: bytes) -> dict[str, Any]:
+    def result(self, header: bytes, line: bytes) -> dict[str, Any]:
         """As much of a row's result as its line shows."""
         if not self._delimiter:
             return dict(from_json(line))
-        *_, answer, probability, error = next(csv.reader([line.decode()], delimiter=self._delimiter))
-        if cell(answer[1:]) == answer:
-            answer = answer[1:]
-        is_decimal = self._delimiter == ";" and re.fullmatch(r"-?\d+,\d+", answer)
-        return {
-            "answer": float(answer.replace(",", ".")) if is_decimal else answer or None,
-            "probability": float(probability.replace(",", ".")) if probability else None,
-            "error": error or None,
-        }
+        csv.field_size_limit(max(csv.field_size_limit(), len(line)))
+        names, texts = csv.reader([header.decode("utf-8-sig"), line.decode()], delimiter=self._delimiter)
+        return self.added.result(names, [text[1:] if cell(text[1:]) == text else text for text in texts])
 
 
 class OutputFile:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from treadle.engine.batch.documents import FILE, Documents
 from treadle.engine.data import files
 from treadle.engine.data.lines import json_lines, open_text, text_problem
 from treadle.engine.data.options import ReadOptions
@@ -27,12 +28,17 @@ class Source:
     """What was left out of the file or changed in it."""
     typed: Callable[[], Any] | None = None
     """Gives all the rows as an Arrow table, where their columns have types of their own."""
+    documents: Documents | None = None
+    """The files that the rows name, if the rows are those of a folder."""
 
 
-def from_file(path: Path, options: ReadOptions | None = None) -> Source:
-    """The rows of a file. Its notes are logged. Raises UsageError for what makes the whole file unreadable."""
+def from_file(path: Path, options: ReadOptions | None = None, output: Path | None = None) -> Source:
+    """The rows of a file or a folder. Its notes are logged. Raises UsageError for what makes all of it unreadable."""
     options, suffix = options or ReadOptions(), path.suffix.lower()
     with files.reading(path):
+        if path.is_dir():
+            documents = Documents(path, options, output)
+            return Source(documents.rows, [FILE], documents=documents)
         if not path.is_file():
             raise ValueError("it is not a file" if path.exists() else "there is no such file")
         if suffix in files.JSON_LINES_SUFFIXES:
@@ -47,7 +53,7 @@ def from_file(path: Path, options: ReadOptions | None = None) -> Source:
         if suffix == ".json" and isinstance(listed := files.read_json(path, options.encoding), list):
             return from_python(listed)
     kinds = ", ".join(sorted(files.TABLE_SUFFIXES))
-    raise UsageError(f"cannot read {path}: a batch takes .jsonl, {kinds}, or a list in .json")
+    raise UsageError(f"cannot read {path}: a batch takes .jsonl, {kinds}, a list in .json, or a folder of documents")
 
 
 def from_python(values: Iterable[Any]) -> Source:

@@ -16,6 +16,8 @@ class BatchSummary(Record):
 
     rows: int
     statuses: dict[str, int]
+    not_found: int
+    """Rows that are done and have no answer, since their text gives none."""
     earlier: int
     """Rows that were already finished when the job was last started."""
     seconds: float
@@ -46,13 +48,14 @@ class Tally:
 
     def __init__(self) -> None:
         self.statuses: Counter[str] = Counter()
-        self.earlier = 0
+        self.earlier = self._not_found = 0
         self._buckets: Counter[int] = Counter()
         self._right: Counter[bool] = Counter()
 
     def add(self, result: Mapping[str, Any], expected: Any, earlier: bool) -> None:
         self.statuses[result["status"]] += 1
         self.earlier += earlier
+        self._not_found += bool(result.get("not_found"))
         if seconds := result["usage"]["seconds"]:
             self._buckets[round(math.log(seconds, _BUCKET))] += 1
         if expected is not None:
@@ -67,6 +70,7 @@ class Tally:
         return BatchSummary(
             rows=rows,
             statuses=dict(self.statuses),
+            not_found=self._not_found,
             earlier=self.earlier,
             seconds=round(seconds, 3),
             rows_per_second=round((rows - self.earlier) / seconds, 2),

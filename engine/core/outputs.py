@@ -1,5 +1,6 @@
 """One output of the model, and what it cost."""
 
+import math
 from dataclasses import dataclass, field
 
 
@@ -27,3 +28,10 @@ class Output:
     capped: bool = False
     seconds: float = 0.0
     """How long the output took, with the wait for a slot."""
+    scores: list[tuple[int, int, float | None]] = field(default_factory=list)
+    """If scores were asked for: where in the text each choice was made, and its probability if that is known."""
+
+    def probability_of(self, start: int, end: int) -> float | None:
+        """The probability of the choices that were made within a slice of the text."""
+        scores = [score for begin, until, score in self.scores if until > start and begin < end]
+        return math.prod(score or 0.0 for score in scores) if scores and None not in scores else None

@@ -18,6 +18,10 @@ class RunRequest(Closed):
     """Standing instructions for the model, after the runtime's. Unset, it leaves a stored request's hash as it was."""
     inputs: dict[Name, Any] = {}
     returns: Any = None
+    evidence: bool = Field(False, exclude_if=not_)
+    """Give each part of the answer an exact quote from the inputs."""
+    files: dict[Name, str] = Field({}, exclude_if=not_)
+    """For evidence, the name of the file that each input was read from."""
     mode: Literal["run", "reason"] = "run"
     program: Program | None = None
     limits: Any = None

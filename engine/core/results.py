@@ -1,6 +1,7 @@
 """The result of a run, in the form that every interface shares."""
 
 from collections.abc import Callable, Mapping
+from operator import not_
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
@@ -12,6 +13,7 @@ from treadle.grammars.jsontext import Rows
 from treadle.grammars.types import ValueType
 
 Status = Literal["queued", "running", "done", "failed", "limit", "paused", "cancelled", "unconverged"]
+_IF_GIVEN: Any = Field(None, exclude_if=lambda value: value is None)
 
 
 class Record(BaseModel):
@@ -26,6 +28,12 @@ class Source(Record):
     input: str
     place: str
     quote: str
+    field: str | None = _IF_GIVEN
+    """For evidence, the part of the answer that it is for, as a JSON Pointer. The quote is then `text[start:end]`."""
+    start: int | None = _IF_GIVEN
+    end: int | None = _IF_GIVEN
+    file: str | None = _IF_GIVEN
+    page: int | None = _IF_GIVEN
 
 
 class Skipped(Record):
@@ -115,6 +123,8 @@ class Result(Record):
     usage: Usage
     not_found: bool = False
     probability: float | None = None
+    probabilities: dict[str, float] = Field({}, exclude_if=not_)
+    """The probability of each choice among an object's fields, by its JSON Pointer."""
     sources: list[Source] = []
     loops: list[LoopReport] = []
     state: dict[str, Any] | None = None

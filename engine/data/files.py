@@ -37,6 +37,12 @@ class _NotedList(list[Any]):
 
 class _NotedText(str):
     notes: list[str]
+    file: str
+
+
+def file_of(value: object) -> str | None:
+    """The name of the file that `load` read a text from."""
+    return value.file if isinstance(value, _NotedText) else None
 
 
 def notes_of(value: object) -> list[str]:
@@ -155,11 +161,14 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
     What was left out or changed is logged, and `notes_of` gives it for the value. Raises UsageError.
     """
     value, notes = _load(Path(path).expanduser(), ReadOptions.of(options))
-    if not notes:
+    if isinstance(value, str):
+        (value := _NotedText(value)).file = Path(path).name
+    elif notes:
+        value = _NotedList(value)
+    else:
         return value
-    noted = _NotedText(value) if isinstance(value, str) else _NotedList(value)
-    noted.notes = notes
-    return noted
+    value.notes = notes
+    return value
 
 
 def _load(path: Path, options: ReadOptions) -> tuple[Any, list[str]]:

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from treadle.engine.core.results import Source
+from treadle.engine.data.headers import Headers
 from treadle.grammars import jsontext
 
 PASSAGE_CHARS = 700
@@ -29,6 +30,12 @@ class Passage(NamedTuple):
     line: int = 0
     """The passage's first line, counted within its page, or 0 where the title alone locates it."""
     page: int = 0
+    header: str = ""
+    """The header of the table that the passage starts within."""
+
+    @property
+    def shown(self) -> str:
+        return self.header + self.text.strip()
 
     @property
     def place(self) -> str:
@@ -72,7 +79,7 @@ def last_break(text: str, start: int, end: int) -> int:
 
 def cut(whole: Passage) -> Iterator[Passage]:
     """A text as passages, none of which crosses a page."""
-    pages = whole.text.split("\f")
+    pages, headers, passed = whole.text.split("\f"), Headers(whole.text, whole.title), 0
     for index, text in enumerate(pages):
         page = (whole.page or 1) + index if len(pages) > 1 else whole.page
         line = 1 if index else whole.line or int("\n" in text or len(text) > PASSAGE_CHARS or not whole.title)
@@ -80,8 +87,9 @@ def cut(whole: Passage) -> Iterator[Passage]:
         while start < len(text):
             end = len(text) if len(text) - start <= PASSAGE_CHARS else last_break(text, start, start + PASSAGE_CHARS)
             if (piece := text[start:end]).strip():
-                yield Passage(whole.input, whole.title, piece, line, page)
+                yield Passage(whole.input, whole.title, piece, line, page, headers.above(passed + start))
             start, line = end, line + piece.count("\n")
+        passed += len(text) + 1
 
 
 @cache

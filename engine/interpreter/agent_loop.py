@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from treadle.engine.core import paths
+from treadle.engine.core import events, paths
 from treadle.engine.data.table import Table
 from treadle.engine.interpreter import operations, recorded
 from treadle.engine.interpreter.chunks import concurrently
@@ -14,6 +14,7 @@ from treadle.engine.interpreter.retries import Attempt, Discarded
 from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
 from treadle.engine.interpreter.values import Value
+from treadle.engine.prompts.check_texts import about_a_task
 from treadle.engine.prompts.steps import FrameView, PromptBuilder
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools.functions import Tool
@@ -23,11 +24,17 @@ from treadle.grammars.shorthand import Step
 from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
+_SURELY_NOT = 0.2
+
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
     """Builds the prompt, decodes a step, executes its instructions and records them, until the model returns."""
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
     policy = StepPolicy(frame, builder.shown)
+    if await _has_no_fitting_tool(frame, builder):
+        turn = about_a_task(await frame.run.model.decoder(), "needs_none", task, "tools_rules")
+        policy.tools_fit, policy.can_be_done = False, await frame.run.model.check(f"{frame.step}n", turn, True) > 0.5
+        builder.rule_out_tools(policy.can_be_done)
     step = Step(())
     while True:
         if recorded.apply_fork(frame):
@@ -57,6 +64,20 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             if getattr(instruction, "sql", None) and not policy.material.rows_shown and _is_fruitless(outcome):
                 policy.material.rows_shown = builder.show_rows()
             frame.counter, tokens = frame.counter + 1, []
+
+
+async def _has_no_fitting_tool(frame: Frame, builder: PromptBuilder) -> bool:
+    """Whether the model, asked apart, is sure that the tools cannot do the task.
+
+    Within a step it would use the nearest tool. It is asked only where tools are all that the frame has.
+    """
+    run, path = frame.run, f"{frame.step}f"
+    if frame.variables or run.folders or all(target.signature.tests_code for target in run.callables.values()):
+        return False
+    is_begun = recorded.has(run, events.Decoded, frame.step + paths.WRITING)
+    if is_begun and not recorded.has(run, events.Decoded, path):
+        return False
+    return await run.model.check(path, builder.tools_check(), presumed=True) < _SURELY_NOT
 
 
 def _is_fruitless(outcome: Value | StepError) -> bool:

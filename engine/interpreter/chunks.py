@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
+from treadle.engine.data.headers import Headers
 from treadle.engine.data.passages import Corpus
 from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.siblings import Abandoned, Siblings
+from treadle.engine.interpreter.values import Value
 from treadle.grammars.errors import Paused, StepError, TreadleError
 
 T = TypeVar("T")
@@ -17,13 +19,15 @@ def chunk_tokens(context: int) -> int:
     return min(_CHUNK_TOKENS, context // 3)
 
 
-async def text_chunks(run: RunContext, corpus: Corpus, size: int | None = None) -> list[Corpus]:
+async def text_chunks(run: RunContext, corpus: Corpus, size: int | None = None) -> list[Value]:
     """A text cut by the model's own tokenizer. Each chunk knows its page and line, and together they are the text."""
     decoder, text, start = await run.model.decoder(), corpus.value, corpus.start
     spans = await asyncio.to_thread(list, decoder.vocabulary.split(text, size or chunk_tokens(decoder.profile.context)))
     chunks, line, page = [], start.line or 1, start.page or int("\f" in text)
+    headers = await asyncio.to_thread(Headers, text, start.title)
     for begin, end in spans:
-        chunks.append(Corpus(start.input, chunk := text[begin:end], start.title, line, page))
+        part = Corpus(start.input, chunk := text[begin:end], start.title, line, page)
+        chunks.append(Value(chunk, part, header=headers.above(begin)))
         page += chunk.count("\f")
         line = (1 if "\f" in chunk else line) + chunk.rpartition("\f")[2].count("\n")
     return chunks

@@ -67,6 +67,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         except StepError as error:
             raise error.within(f"item {index} of {instruction.over}") from None
         value = replace(value, data=value.data.rows) if isinstance(value.data, Rows) else value
+        value = replace(value, exchange=None) if value.exchange else value
         outcome = (value.data, value.probability, skipped[index].reason if index in skipped else None, value.not_found)
         run.log.emit(events.ItemFinished(where, *outcome, value.sources, call_cache.paths(), bool(value.loops)))
         await asyncio.sleep(0)  # a body that never waits must not hold up other runs, or its own time limit
@@ -97,9 +98,7 @@ async def _items(frame: Frame, instruction: Loop) -> tuple[list[Any], list[Value
     source, name, field = frame.get(instruction.over), instruction.over, instruction.field
     if isinstance(source.data, str) and field is None:
         chunks = await text_chunks(frame.run, source.corpus or Corpus(name, source.data))
-        return [chunk.value for chunk in chunks], [
-            Value(chunk.value, chunk if source.corpus else None) for chunk in chunks
-        ]
+        return [chunk.data for chunk in chunks], [c if source.corpus else replace(c, corpus=None) for c in chunks]
     if not isinstance(source.data, list | dict | Rows):
         raise StepError(f"{name} is {jsontext.kind_of(source.data)}, so a loop cannot go over it like this")
     if len(source.data) > frame.run.limits.items:

@@ -1,9 +1,10 @@
 """Asking the model: the start of its reply, retries, the record of each output, and its cost."""
 
 import asyncio
+import math
 import zlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeAlias, TypeVar
 
 from treadle.engine.core import events
@@ -12,14 +13,18 @@ from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.retries import Attempt, Discarded, Retries
 from treadle.engine.journal.log import RunLog
 from treadle.engine.journal.replay_cache import ValueDifference
-from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.llm.decoder import NO, YES, Decoder, Sampling
 from treadle.grammars.errors import one_line
 from treadle.grammars.template import Template
 
 T = TypeVar("T")
 Prompt: TypeAlias = Callable[[str, Attempt], Awaitable[tuple[Sequence[int], Template]]]
 """Gives the prompt and the template for the attempt at a path. An empty template stands for plain text."""
+Cases: TypeAlias = Callable[[], Iterable[tuple[Sequence[int], bool]]]
+"""Gives prompts that ask one kind of yes-or-no question, each with its true answer."""
 _RETRY_TEMPERATURE = 0.7
+_BEYOND_DOUBT = 25.0
+"""Log odds that no leaning accounts for."""
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,13 @@ class Form(Generic[T]):
     parse: Callable[[str], T]
     """Turns the output's text into its value. Raises ValueError for a text that cannot be used."""
     scored: bool = False
-    """The output is a choice, whose probability is wanted."""
-    replacements: Mapping[str, str] = field(default_factory=dict)
-    """An output that is one of these keys is recorded and parsed as that key's value."""
+    """The probabilities of the output's choices are wanted."""
     recorded: Callable[[str], T] | None = None
     """Takes the place of `parse` for an output that was used, if the record holds what it was parsed to."""
+    ending: str = ""
+    """What ends plain text, beside the end of the model's turn."""
+    list_scale: int = 1
+    """How many times its usual cap a list may take."""
 
 
 @dataclass
@@ -77,9 +84,11 @@ class ModelClient:
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
-            sampling = self._sampling(path, attempt, form.scored)
-            output = await (decoder.decode(tokens, template, sampling) if template else decoder.prose(tokens, sampling))
-            output.text, problem = form.replacements.get(output.text, output.text), output.problem
+            sampling = replace(self._sampling(path, attempt), scored=form.scored, list_scale=form.list_scale)
+            work = (
+                decoder.decode(tokens, template, sampling) if template else decoder.prose(tokens, sampling, form.ending)
+            )
+            problem = (output := await work).problem
             try:
                 parsed.extend(() if problem else [form.parse(output.text)])
             except ValueError as error:
@@ -96,6 +105,23 @@ class ModelClient:
         if decoded.discarded:
             raise Discarded(decoded.discarded, output.capped)
         return parsed[0], output
+
+    async def check(self, path: str, turn: list[int], presumed: bool, cases: Cases | None = None) -> float:
+        """The probability of yes, for the question that a user's turn ends with.
+
+        `presumed` is the answer that changes nothing. With `cases`, the model's leaning to one answer is taken out.
+        """
+        decoder = await self.decoder()
+        prompt = turn + decoder.chat.reply
+
+        async def decode() -> events.Decoded:
+            self.budget.check_tokens()
+            odds, output = await decoder.odds(prompt, presumed, self._sampling(path, Attempt()))
+            odds -= await decoder.leaning(cases) if cases and abs(odds) < _BEYOND_DOUBT else 0
+            output.text, output.probability = YES if odds > 0 else NO, 1 / (1 + math.exp(-odds))
+            return self._paid(events.Decoded(path, output, None, decoder.vocabulary.in_pieces(prompt), prompt))
+
+        return (await self.log.memoize(events.Decoded, path, decode)).output.probability or 0.0
 
     async def reply_to(self, path: str, attempt: Attempt, turn: list[int]) -> list[int]:
         """A prompt whose user turn is complete, continued through any thinking to where the answer starts."""
@@ -117,9 +143,9 @@ class ModelClient:
         self.budget.meter.add(decoded)
         return decoded
 
-    def _sampling(self, path: str, attempt: Attempt, scored: bool = False) -> Sampling:
+    def _sampling(self, path: str, attempt: Attempt) -> Sampling:
         temperature = max(attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
-        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, scored, self.rank, self.salt)
+        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, rank=self.rank, salt=self.salt)
 
 
 def _parsed_again(decoded: events.Decoded, form: Form[T]) -> list[T]:

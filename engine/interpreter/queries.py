@@ -12,13 +12,14 @@ from treadle.engine.data.table import Table
 from treadle.engine.interpreter import leaves, pricing
 from treadle.engine.interpreter.chunks import concurrently
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.merging import answer_about
 from treadle.engine.interpreter.question import ask
 from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.values import Value
 from treadle.engine.prompts.leaves import TooLong
 from treadle.engine.prompts.tables import is_table, prose_columns, search_question, sql_name
 from treadle.engine.prompts.wording import say
-from treadle.engine.tools.sql.errors import explained
+from treadle.engine.tools.sql.errors import NoSuchColumn, explained
 from treadle.engine.tools.sql.parsing import Query, parse_query
 from treadle.engine.tools.sql.pool import Leaf, QueryError, Wanted
 from treadle.grammars import jsontext
@@ -78,7 +79,11 @@ async def _pass(frame: Frame, path: str, parsed: Query, answers: dict[Leaf, dict
         outcome = await run.sql.execute(parsed, tables, parameters, answers, run.limits)
     except QueryError as error:
         others = {name: await _table(frame, name) for name, value in frame.data.items() if is_table(value)}
-        raise explained(str(error), others | tables, parsed.tables) from None
+        problem = explained(str(error), others | tables, parsed.tables)
+        if frame.by_model and isinstance(problem, NoSuchColumn):
+            if prose := [sql_name(name) for table in tables.values() for name in prose_columns(table)]:
+                problem = StepError(f"{problem}{say('may_need_reading', columns=' or '.join(prose))}")
+        raise problem from None
     if not isinstance(outcome, Wanted):
         return events.Queried(path, outcome)
     if len(outcome.values) > run.limits.items:
@@ -118,7 +123,7 @@ async def _answer(frame: Frame, path: str, leaf: Leaf, texts: Sequence[str]) -> 
     run.start_loop(path, len(texts))
 
     async def one(index: int) -> Value:
-        value = await leaves.answer_about(frame, f"{path}:{index}", question, {}, Value(texts[index]))
+        value = await answer_about(frame, f"{path}:{index}", question, {}, Value(texts[index]))
         run.log.emit(events.ItemFinished(f"{path}:{index}", value.data, value.probability))
         return value
 

@@ -49,7 +49,7 @@ async def _corpus(frame: Frame, instruction: Read) -> Corpus:
 
 
 def as_value(passages: Sequence[Passage]) -> Value:
-    data = [{"place": passage.place, "text": passage.text.strip()} for passage in passages]
+    data = [{"place": passage.place, "text": passage.shown} for passage in passages]
     sources = tuple(passage.source() for passage in passages)
     return Value(data, passages=tuple(passages), sources=sources, not_found=not passages)
 
@@ -58,7 +58,7 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
     """Has the model look at every part of a corpus. Only what a passage really holds counts as found."""
     run = frame.run
     decoder = await run.model.decoder()
-    question = Question(leaf_texts.scan_task(query), ValueType.of("text"), nullable=True)
+    question = Question(leaf_texts.scan_task(query), ValueType.of("text"), nullable=True, verifies=True, sought=query)
     size = min(await room_for(run, question), chunk_tokens(decoder.profile.context))
 
     def grouped() -> list[list[Passage]]:
@@ -93,4 +93,4 @@ async def scan(frame: Frame, path: str, corpus: Corpus, query: str) -> list[Pass
 
 
 def _shown(passages: Sequence[Passage]) -> str:
-    return "\n\n".join(f"[{p.title}]\n{p.text.strip()}" if p.title else p.text.strip() for p in passages)
+    return "\n\n".join(f"[{p.title}]\n{p.shown}" if p.title else p.shown for p in passages)

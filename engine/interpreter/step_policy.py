@@ -16,10 +16,10 @@ from treadle.engine.tools.sql.errors import NeedsJoin
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return, Write
-from treadle.grammars.shorthand import REPLY, WHERE, Setting, Step, parse_step, takes_prose
+from treadle.grammars.shorthand import CODE, REPLY, WHERE, Setting, Step, parse_step, takes_prose
 from treadle.grammars.steps import Scope
 
-_MAX_IDLE, _CALLS_AT_ONCE = 3, 8
+_MAX_IDLE, _CALLS_AT_ONCE, _CODE_INSTRUCTIONS = 3, 8, 7
 _SETBACK, _MAX_TROUBLE = 2, 8
 """The trouble that a failure or a repeat adds, and the total at which a frame ends.
 
@@ -60,6 +60,9 @@ class StepPolicy:
         self._must_read: list[str] = []
         self._work_failed = False
         self._trouble = 0
+        self.tools_fit = True
+        self.can_be_done = True
+        """If not, the model has found that the task needs a tool which it lacks, and can only say so."""
 
     @property
     def is_lost(self) -> bool:
@@ -73,6 +76,8 @@ class StepPolicy:
         may_reply = has_room and not (self.error or material.needs_work) and (takes_text or bool(material.names))
         is_plain = not (frame.variables or frame.run.callables)
         must_read = material.is_hidden_text and takes_text and may_reply
+        if not self.can_be_done:
+            return dict.fromkeys((REPLY, "value", "why", "result"), True)
         return {
             REPLY: not may_reply,
             "value": bool(self.error) or material.is_unseen,
@@ -83,18 +88,20 @@ class StepPolicy:
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
-        deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE
+        deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE or not self.can_be_done
         absent = {
             **dict.fromkeys(("read", "write", "call", "assert"), ending),
             "loop": ending or left < 3 or run.budget.items >= run.limits.items,
-            "leaf": deepest,
+            "leaf": deepest or not self.tools_fit,
+            CODE: left < _CODE_INSTRUCTIONS or frame.depth + 1 >= run.limits.depth or "leaf" in self._repeated,
             **dict.fromkeys(("steps", WHERE), left < 4),
             **self._returns_left_out(),
         }
         callables = [
             target.signature
             for name, target in run.callables.items()
-            if f"call {name}" not in self._repeated
+            if self.tools_fit
+            and f"call {name}" not in self._repeated
             and (run.budget.calls_left(name) > 0 if isinstance(target, Tool) else not deepest)
         ]
         return Scope(
@@ -110,6 +117,7 @@ class StepPolicy:
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
             must_read=self._must_read,
             must_join=self.error.table if isinstance(self.error, NeedsJoin) else "",
+            has_tools=bool(run.callables),
             may_miss=frame.found_nothing,
             may_give_up=ending or bool(self.error or self._repeated or run.callables),
         )
@@ -117,7 +125,9 @@ class StepPolicy:
     def parse(self, text: str) -> Step:
         frame = self._frame
         taken = {*frame.variables, *frame.run.folders}
-        return parse_step(text, Setting(frame.stack[-1], taken, frame.returns, self.material.names, self._computed))
+        tester = next((name for name, target in frame.run.callables.items() if target.signature.tests_code), "")
+        setting = Setting(frame.stack[-1], taken, frame.returns, self.material.names, self._computed, tester)
+        return parse_step(text, setting)
 
     def accept(self, text: str) -> Step:
         """Parses the model's text as a step. Raises ValueError for one that is not worth executing."""

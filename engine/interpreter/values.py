@@ -1,12 +1,15 @@
 """A variable's value, with what is known about where it came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle.engine.core.results import LoopReport, Source
-from treadle.engine.data.passages import Corpus, Passage
+from treadle.engine.data.passages import Corpus, Passage, as_text
 from treadle.grammars.instructions import Instruction
+
+if TYPE_CHECKING:
+    from treadle.engine.interpreter.exchange import Exchange
 
 MAX_SOURCES = 50
 
@@ -27,9 +30,20 @@ class Value:
     not_found: bool = False
     """Something that was looked for was not found."""
     probability: float | None = None
+    probabilities: Mapping[str, float] | None = None
+    """Those of the choices among an object's fields, by JSON Pointer."""
+    header: str = ""
+    """For a chunk that starts within a table, the table's header."""
+    exchange: "Exchange | None" = None
+    """If a leaf gave it from one prompt, that prompt. It is cached, so a further question on it costs little."""
     loops: tuple[LoopReport, ...] = ()
     origin: Instruction | None = None
     """The instruction that gave it, if it is a result."""
+
+    @property
+    def text(self) -> str:
+        """The value as a leaf reads it."""
+        return self.header + as_text(self.data)
 
     @property
     def quotable(self) -> list[Passage]:

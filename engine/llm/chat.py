@@ -55,18 +55,17 @@ class Chat:
         rules: str,
         examples: tuple[tuple[str, str], ...],
         shared: str = "",
-        at: int = 0,
         block: int = 1,
         begun: str = "",
     ) -> tuple[int, ...]:
-        """Everything before the last user turn's own text. `shared` starts the user turn numbered `at`.
+        """Everything before the last user turn's own text. `shared` starts the first user turn.
 
         With `begun` that turn is ended, and the reply starts with this text.
         Blank lines after the rules make the opening end with a cache block, so that no prompt computes any of it again.
         """
         roles = [*["user", "assistant"] * len(examples), "user"]
         contents = [*(text for pair in examples for text in pair), ""]
-        contents[2 * at] = shared + contents[2 * at]
+        contents[0] = shared + contents[0]
         if self._has_system:
             roles, contents = ["system", *roles], [rules, *contents]
         else:

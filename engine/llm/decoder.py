@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from os.path import commonprefix
+from statistics import median
 from typing import Any
 
 from treadle.engine.core.outputs import Cost, Output
@@ -16,7 +17,7 @@ from treadle.engine.llm.backends.protocol import MAX_ALLOWED, MAX_SCORED, Backen
 from treadle.engine.llm.chat import THINK_CLOSE
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.lark import to_lark
-from treadle.grammars.template import Template
+from treadle.grammars.template import Hole, Template
 
 _TOKEN_COST = 1.5  # a decoded token's own work, beside its share of the pass, in prompt tokens
 _REQUEST_COST = 2.0
@@ -24,6 +25,8 @@ _MAX_STOPS = 120
 _CIRCLING_TOKENS = 40
 _PROSE_SLICE = 384
 """Plain text is asked for in requests of this many tokens, so that text which goes round in circles is cut short."""
+YES, NO, _MOST_ODDS = "Yes", "No", 30.0
+OVERFLOW = "the output did not fit the context"
 _BLANKS, _DIGITS = b" \\nrt", b"0123456789"
 
 
@@ -39,6 +42,11 @@ class Sampling:
     rank: int = 0
     """The run's place in the order of arrival."""
     salt: str = ""
+    list_scale: int = 1
+    """A list may take this many times its cap, for as long as it does not go round in circles."""
+
+    def most_tokens(self, hole: Hole) -> int:
+        return hole.cap * self.cap_scale * max(hole.stretch, self.list_scale if set(hole.opens) & set(b"[{") else 1)
 
     def request(self, prompt: Sequence[int], written: Sequence[int], **plan: Any) -> Request:
         """A request that goes on from what has been `written` of the output."""
@@ -62,6 +70,8 @@ class Decoder:
         self.vocabulary = backend.chat.vocabulary
         self.profile = backend.profile
         self.admission = Admission(min(concurrency, self.profile.slots or concurrency))
+        self._calibrating = asyncio.Lock()
+        self._leaning: float | None = None
 
     def jump_pays(self, forced: float, stale: float) -> bool:
         """Whether a new request beats decoding through `forced` tokens, when it must recompute `stale` ones.
@@ -86,34 +96,65 @@ class Decoder:
         close = self.vocabulary.encode_template(THINK_CLOSE)
         output = Output()
         async with self.admission.slot(sampling.rank):
-            tokens = await self._freely(sampling.request(prompt, [], max_tokens=budget, stop=close), output.cost)
-        thought = [token for token in tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
+            chunk = await self._whole(sampling.request(prompt, [], max_tokens=budget, stop=close), output.cost)
+        thought = [token for token in chunk.tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
         return replace(output, tokens=self.closed(thought), text=self.vocabulary.decode(thought))
 
-    async def prose(self, prompt: Sequence[int], sampling: Sampling) -> Output:
-        """Plain text, which goes on until the model ends its turn."""
+    async def prose(self, prompt: Sequence[int], sampling: Sampling, ending: str = "") -> Output:
+        """Plain text, which goes on until the model ends its turn or writes `ending`."""
+        stop = self.vocabulary.holding(ending) if ending else ()
         began, output, is_whole = time.perf_counter(), Output(), False
         async with self.admission.slot(sampling.rank):
             while not (is_whole or output.problem):
                 if (most := min(self.profile.context - len(prompt) - len(output.tokens), _PROSE_SLICE)) < 1:
-                    output.problem = "the output did not fit the context"
+                    output.problem = OVERFLOW
                 elif _is_circling(output.tokens, _PROSE_SLICE * sampling.cap_scale // 2):
                     output.problem, output.capped = "the text went round in circles", True
                 else:
-                    tokens = await self._freely(sampling.request(prompt, output.tokens, max_tokens=most), output.cost)
+                    request = sampling.request(prompt, output.tokens, max_tokens=most, stop=stop)
+                    tokens = (await self._whole(request, output.cost)).tokens
                     output.tokens += (text := list(takewhile(self.vocabulary.is_text, tokens)))
-                    is_whole = len(text) < most
-        output.text, output.seconds = self.vocabulary.decode(output.tokens), round(time.perf_counter() - began, 5)
+                    output.text = self.vocabulary.decode(output.tokens)
+                    is_whole = len(text) < most or bool(ending and ending in output.text)
+        output.text = output.text.partition(ending)[0] if ending else output.text
+        output.seconds = round(time.perf_counter() - began, 5)
         return output
 
-    async def _freely(self, request: Request, cost: Cost) -> list[int]:
+    async def odds(self, prompt: Sequence[int], presumed: bool, sampling: Sampling) -> tuple[float, Output]:
+        """The log odds that the reply starts with Yes rather than No, and an output that holds only their cost."""
+        began, output = time.perf_counter(), Output()
+        yes, no = (self.vocabulary.fixed(word.encode())[0] for word in (YES, NO))
+        plan = {"max_tokens": 1, "allowed": [yes, no] if presumed else [no, yes], "scored": True, "is_check": True}
+        async with self.admission.slot(sampling.rank):
+            chunk = await self._whole(replace(sampling, temperature=0.0).request(prompt, [], **plan), output.cost)
+        scores = chunk.logprobs or dict.fromkeys(chunk.tokens, 0.0)
+        output.seconds = round(time.perf_counter() - began, 5)
+        return max(-_MOST_ODDS, min(scores.get(yes, -math.inf) - scores.get(no, -math.inf), _MOST_ODDS)), output
+
+    async def leaning(self, cases: Callable[[], Iterable[tuple[Sequence[int], bool]]]) -> float:
+        """The log odds halfway between those that this model gives where the answer is yes and where it is no.
+
+        It is measured once, on prompts with known answers.
+        """
+        async with self._calibrating:
+            if self._leaning is None:
+                prompts, truths = zip(*cases(), strict=True)
+                found = await asyncio.gather(*(self.odds(prompt, True, Sampling()) for prompt in prompts))
+                sides = (
+                    [odds for (odds, _), truth in zip(found, truths, strict=True) if truth == side] for side in (0, 1)
+                )
+                self._leaning = sum(map(median, sides)) / 2
+            return self._leaning
+
+    async def _whole(self, request: Request, cost: Cost) -> Chunk:
+        """All that the engine gives for a request, as one chunk."""
         chunks = [chunk async for chunk in self.backend.generate(request)]
-        tokens = [token for chunk in chunks for token in chunk.tokens]
+        whole = replace(chunks[-1], tokens=[token for chunk in chunks for token in chunk.tokens])
         cost.model_requests += 1
         cost.prompt_tokens += len(request.prompt)
-        cost.cached_tokens += chunks[-1].cached
-        cost.decoded_tokens += len(tokens)
-        return tokens
+        cost.cached_tokens += whole.cached
+        cost.decoded_tokens += len(whole.tokens)
+        return whole
 
     def closed(self, thought: list[int]) -> list[int]:
         return [*thought, *self.vocabulary.encode_template(THINK_CLOSE), *self.vocabulary.encode("\n\n")]
@@ -128,6 +169,14 @@ def _is_circling(tokens: list[int], least: int = _CIRCLING_TOKENS) -> bool:
     )
 
 
+def _probability(token: int, allowed: Sequence[int] | None, logprobs: Mapping[int, float] | None) -> float | None:
+    """A token's probability among those that were allowed."""
+    if not (allowed and logprobs):
+        return None
+    scores = [logprobs.get(other, -math.inf) for other in allowed]
+    return math.exp(logprobs[token] - max(scores)) / sum(math.exp(score - max(scores)) for score in scores)
+
+
 class _Draft:
     """One output while it is written."""
 
@@ -137,7 +186,7 @@ class _Draft:
         self.prompt = prompt
         self.sampling = sampling
         self.cursor = Cursor.start(template)
-        self.output = Output(probability=1.0 if sampling.scored else None)
+        self.output = Output()
         self.stops_misled = False
 
     @property
@@ -150,11 +199,14 @@ class _Draft:
             if self.cursor.done:
                 break
             if self.length >= self.decoder.profile.context:
-                self.output.problem = "the output did not fit the context"
+                self.output.problem = OVERFLOW
             else:
                 await self._ask(self._plan(options))
-        self.output.text = self.vocabulary.decode(self.output.tokens)
-        return self.output
+        output = self.output
+        output.text = self.vocabulary.decode(output.tokens)
+        if self.sampling.scored:
+            output.probability = output.probability_of(0, len(output.text)) if output.scores else 1.0
+        return output
 
     def _options(self) -> list[tuple[int, ...]]:
         return [self.vocabulary.fixed(text) for text in self.cursor.spellings]
@@ -181,17 +233,13 @@ class _Draft:
             # Going on would waste a token on the way out, hence the 1.
             alone = mid_character or is_last or self.sampling.scored
             if len(allowed) <= MAX_ALLOWED and (alone or decoder.jump_pays(forced + 1, self.length % profile.block)):
-                if len(allowed) > MAX_SCORED:
-                    self.output.probability = None
-                return {"max_tokens": 1, "allowed": allowed, "scored": self.output.probability is not None}
-        self.output.probability = None
+                scored = self.sampling.scored and len(allowed) <= MAX_SCORED
+                return {"max_tokens": 1, "allowed": allowed, "scored": scored}
         holes = self.cursor.holes
         if not profile.streams:
-            room = min(
-                room, max((hole.cap * hole.stretch * self.sampling.cap_scale for hole, _ in holes), default=16) + 2
-            )
+            room = min(room, max((self.sampling.most_tokens(hole) for hole, _ in holes), default=16) + 2)
         stop: set[int] = set()
-        if holes and not self.stops_misled and self._worth_stopping(holes):
+        if holes and not self.stops_misled and (self.sampling.scored or self._worth_stopping(holes)):
             for hole, followers in holes:
                 for text in followers if hole.closer is not None else ():
                     stop.update(self.vocabulary.closers(hole.closer, text[:6]))
@@ -227,7 +275,7 @@ class _Draft:
         stuck = outside[1] == begun
         if stuck and not request.stop:
             full = self.length >= self.decoder.profile.context
-            output.problem = "the output did not fit the context" if full else "the engine stopped in mid-output"
+            output.problem = OVERFLOW if full else "the engine stopped in mid-output"
             return
         self.stops_misled = stuck
         self.cursor = outside[0]
@@ -244,17 +292,17 @@ class _Draft:
             output.problem = "the engine wrote what the grammar does not allow"
         for inside in self.cursor.inside:
             caps, rest = divmod(inside.tokens, inside.hole.cap * self.sampling.cap_scale)
-            if caps >= inside.hole.stretch or (caps and not rest and _is_circling(output.tokens[-inside.tokens :])):
+            is_circling = caps and not rest and _is_circling(output.tokens[-inside.tokens :])
+            if is_circling or inside.tokens >= self.sampling.most_tokens(inside.hole):
                 output.problem = f"the {inside.hole.name} reached its cap of {inside.tokens} tokens"
                 output.capped = True
             elif not inside.hole.may_repeat and _is_circling(output.tokens[-inside.tokens :]):
                 output.problem = f"the {inside.hole.name} went round in circles"
             elif inside.tokens >= _CIRCLING_TOKENS and self._is_filler(inside.in_string):
                 output.problem = f"the {inside.hole.name} ran on in nothing but blanks or digits"
-        if output.probability is not None and request.allowed and chunk.logprobs:
-            scores = [chunk.logprobs.get(other, -math.inf) for other in request.allowed]
-            total = sum(math.exp(score - max(scores)) for score in scores)
-            output.probability *= math.exp(chunk.logprobs[token] - max(scores)) / total
+        if self.sampling.scored and not self.cursor.inside:
+            start, end = (len(self.vocabulary.decode(output.tokens[:until])) for until in (-1, None))
+            output.scores.append((start, end, _probability(token, request.allowed, chunk.logprobs)))
 
     def _is_filler(self, in_string: bool) -> bool:
         filler, pieces = _BLANKS if in_string else _DIGITS, self.vocabulary.pieces

@@ -5,24 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle.engine.core.previews import describe
-from treadle.engine.prompts.wording import Opening, load, say
+from treadle.engine.prompts.wording import load, say
 from treadle.grammars import jsontext
 from treadle.grammars.instructions import Instruction
 from treadle.grammars.steps import NOT_FOUND
 from treadle.grammars.types import ValueType
 
 _SHORT_TASK = 200
-_SHORT_TYPE = 120
+_SHORT_FORM = 128
 
 
-def leaf_opening(with_examples: bool, key: str) -> Opening:
+def leaf_rules(key: str | None) -> str:
+    """`key` is that of the answer, if every reply will be JSON. Otherwise the rules also suit a yes-or-no question."""
     data = load("leaves")
-    text = ValueType.of("text")
-    examples = (
-        (leaf_turn(e["text"], e["task"], text, True, False), jsontext.dump({"answer": e.get("answer")}))
-        for e in data["examples"]
-    )
-    return data["rules"] + data["reply"].format(key=key), tuple(examples) if with_examples else ()
+    return str(data["rules"] + data["reply"].format(key=key) if key else data["open_rules"])
 
 
 def prose_prompt(material: str, task: str, nullable: bool) -> tuple[str, str]:
@@ -34,17 +30,13 @@ def prose_prompt(material: str, task: str, nullable: bool) -> tuple[str, str]:
     return data["rules"] + data["material"], say("material", text=material.rstrip()) + task + escape
 
 
-def leaf_brief(task: str, returns: ValueType, descriptions: Mapping[str, str], nullable: bool, examples: bool) -> str:
+def leaf_brief(task: str, form: str, descriptions: Mapping[str, str], examples: bool) -> str:
     """What all of a loop's items are asked, if that is too long to say after each of them."""
     described = any(descriptions.values())
-    if len(task) <= _SHORT_TASK and len(returns.description) <= _SHORT_TYPE and not described and not examples:
+    if len(task) <= _SHORT_TASK and len(form) <= _SHORT_FORM and not described and not examples:
         return ""
     lines = [f"{label}: {text}" for label, text in descriptions.items() if text]
-    return say("brief", task=task, form=_form(returns, nullable)) + "".join(f"{line}\n" for line in lines)
-
-
-def _form(returns: ValueType, nullable: bool) -> str:
-    return say("choice" if returns.labels else "nullable" if nullable else "typed", type=returns.description)
+    return say("brief", task=task, form=form) + "".join(f"{line}\n" for line in lines)
 
 
 def _offers(task: str, returns: ValueType) -> bool:
@@ -75,9 +67,9 @@ def leaf_shared(shared: str, brief: str) -> str:
     return "".join(f"{part.rstrip()}\n\n" for part in (shared, brief) if part)
 
 
-def leaf_turn(material: str, task: str, returns: ValueType, nullable: bool, briefed: bool) -> str:
+def leaf_turn(material: str, task: str, returns: ValueType, form: str, briefed: bool) -> str:
     asked = task if len(task) <= _SHORT_TASK else say("as_instructed")
-    question = asked if briefed or _offers(asked, returns) else f"{asked} {_form(returns, nullable)}"
+    question = asked if briefed or _offers(asked, returns) else f"{asked} {form}"
     return say("material", text=material) + question if material else question
 
 

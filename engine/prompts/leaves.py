@@ -1,22 +1,29 @@
 """The prompt of a leaf: one constrained answer about material that fits the context."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from treadle.engine.data.passages import as_text
+from treadle.engine.data.spellings.numbers import has_odd_numbers
 from treadle.engine.llm.decoder import Decoder
 from treadle.engine.llm.vocabulary import MAX_CHARS_PER_TOKEN
 from treadle.engine.prompts import leaf_texts
+from treadle.engine.prompts.fields import outline
 from treadle.engine.prompts.room import answer_room
-from treadle.engine.prompts.wording import with_system
+from treadle.engine.prompts.wording import say, with_system
 from treadle.grammars import jsontext
+from treadle.grammars.descriptions import noted
 from treadle.grammars.instructions import Example
-from treadle.grammars.steps import SHORT_TEXT
+from treadle.grammars.shapes import Shape, Style, draft_of, shape_of
+from treadle.grammars.steps import SHORT_TEXT, answer_template
+from treadle.grammars.template import Template
 from treadle.grammars.types import ValueType
 
 _ENOUGH_EXAMPLES = 4
 """The number of examples from which a choice is plain labelling, with no question repeated after each item."""
+_MOST_CHARS, _OUTLINE_CHARS = 1_000_000, 8000
+_WHOLE = Style()
 
 
 class TooLong(Exception):
@@ -36,6 +43,46 @@ class Question:
     prose: bool = False
     """Whether the answer is plain text, as in a chat."""
     system: str = ""
+    code: bool = False
+    """Whether the answer is a block of Python, as in a chat."""
+    copies: bool = False
+    """The material is a user's text, which has its own ways to write dates and numbers."""
+    verifies: bool = False
+    """The model is asked, after its answer, whether the material gives that."""
+    sought: str = ""
+    """What the material is searched for, if the answer is only a quote that tells it."""
+    style: Style = _WHOLE
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.returns)
+
+    @property
+    def drafts(self) -> bool:
+        """Whether the model writes a draft of the type. Examples show the type itself, so it then writes that."""
+        return self.style.is_partial or (self.copies and self.nullable and not self.examples)
+
+    def about(self, *texts: str) -> "Question":
+        """The question as it is asked of these texts."""
+        if self.drafts and self.shape.has_number and any(has_odd_numbers(text[:_MOST_CHARS]) for text in texts):
+            return replace(self, style=replace(self.style, spells_numbers=True))
+        return self
+
+    @cached_property
+    def template(self) -> Template:
+        """An object can be null as a whole, which is short for each of its fields, unless it has a choice to make."""
+        must_choose = any(part.is_choice and not part.may_be_absent for _, part in self.shape.columns())
+        nullable = self.nullable and (self.style.is_partial or not must_choose)
+        return answer_template(draft_of(self.returns, self.style) if self.drafts else self.returns, nullable, self.key)
+
+    @cached_property
+    def _form(self) -> str:
+        """The sentence that says how to answer."""
+        shown = self.returns.description
+        if self.drafts and len(listed := outline(self.shape, self.style)) <= _OUTLINE_CHARS:
+            shown = noted(listed, self.shape.note)
+        may_lack = self.nullable and not self.shape.fields
+        return say("choice" if self.returns.labels else "nullable" if may_lack else "typed", type=shown)
 
     @cached_property
     def key(self) -> str:
@@ -49,7 +96,7 @@ class Question:
 
     @cached_property
     def _brief(self) -> str:
-        return leaf_texts.leaf_brief(self.task, self.returns, self.descriptions, self.nullable, bool(self.examples))
+        return leaf_texts.leaf_brief(self.task, self._form, self.descriptions, bool(self.examples))
 
     @cached_property
     def lists(self) -> bool:
@@ -60,30 +107,31 @@ class Question:
     def _turn(self, material: str) -> str:
         if material and self.key == "label":
             return material
-        return leaf_texts.leaf_turn(material, self.task, self.returns, self.nullable, bool(self._brief))
+        return leaf_texts.leaf_turn(material, self.task, self.returns, self._form, bool(self._brief))
 
     def prompt(
-        self, decoder: Decoder, thinking: int, material: str, shared: str, listed: bool = False
+        self, decoder: Decoder, thinking: int, material: str, shared: str, listed: bool = False, further: str = ""
     ) -> tuple[list[int], int]:
         """The prompt up to the end of the user's turn, or if `listed` up to the label; and the tokens to spare.
 
-        `shared` is material that other questions have too. It comes first, where it stays cached.
+        `shared` is material that other questions have too. It comes first, where it stays cached. `further` is
+        asked in place of the task, after the same start.
         """
         context, encode = decoder.profile.context, decoder.vocabulary.encode
         if len(material) + len(shared) > context * MAX_CHARS_PER_TOKEN:
             raise TooLong
         start, block = leaf_texts.leaf_shared(shared, self._brief), decoder.profile.block if self.examples else 1
-        if self.prose:
-            rules, turn = leaf_texts.prose_prompt(leaf_texts.leaf_shared(shared, material), self.task, self.nullable)
+        if self.prose or self.code:
+            whole = leaf_texts.leaf_shared(shared, material)
+            rules, turn = leaf_texts.prose_prompt(whole, further or self.task, self.nullable and not further)
             tokens = [*decoder.chat.opening(with_system(rules, self.system), ()), *encode(turn)]
         elif listed:
             rules, turn, begun = leaf_texts.listing(start, ((e.input, e.answer) for e in self.examples))
-            opening = decoder.chat.opening(with_system(rules, self.system), (), turn, 0, block, begun)
+            opening = decoder.chat.opening(with_system(rules, self.system), (), turn, block, begun)
             tokens = [*opening, *encode(leaf_texts.listed(material))]
         else:
-            rules, shots = leaf_texts.leaf_opening(self.nullable and not self.examples and context >= 2048, self.key)
-            opening = decoder.chat.opening(
-                with_system(rules, self.system), shots + self._shots, start, len(shots), block
-            )
-            tokens = [*opening, *encode(self._turn(material))]
+            is_open = self.nullable and not self.examples
+            rules = with_system(leaf_texts.leaf_rules(None if is_open else self.key), self.system)
+            turn = say("material", text=material) + further if further else self._turn(material)
+            tokens = [*decoder.chat.opening(rules, self._shots, start, block), *encode(turn)]
         return tokens, context - answer_room(context) - len(decoder.chat.reply) - thinking - len(tokens)

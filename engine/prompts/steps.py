@@ -9,6 +9,7 @@ from treadle.engine.core.previews import SHORT, describe, is_shown_whole
 from treadle.engine.data.table import Table
 from treadle.engine.llm.decoder import Decoder
 from treadle.engine.prompts import step_texts
+from treadle.engine.prompts.check_texts import check_text
 from treadle.engine.prompts.leaf_texts import origin_text
 from treadle.engine.prompts.room import answer_room, full_context
 from treadle.engine.prompts.tables import is_small, is_table, rows_text, schema_text
@@ -58,7 +59,9 @@ class PromptBuilder:
     def __init__(self, view: FrameView, decoder: Decoder, thinking: int) -> None:
         context, task = decoder.profile.context, view.task
         self._view = view
+        self._chat = decoder.chat
         self._encode = decoder.vocabulary.encode
+        self._fixed = decoder.vocabulary.fixed
         self._inputs = list(view.inputs)
         self._is_visible = visibility(view.inputs, bool(view.signatures))
         self._origins: dict[str, str] = {}
@@ -66,7 +69,7 @@ class PromptBuilder:
         self._reminder = self._encode(step_texts.reminder_text(task, len(view.signatures)))
 
         def size(text: str) -> int:
-            return len(decoder.vocabulary.fixed(text.encode()))
+            return len(self._fixed(text.encode()))
 
         grants = step_texts.grants_text(
             tools_text(list(view.signatures.values()), task, context // 2, size),
@@ -74,6 +77,7 @@ class PromptBuilder:
             {name: list(declared.labels) for name, declared in view.labels.items()},
             view.system,
         )
+        self._grants = grants
         self.shown = [grants, task]
         """What the model has been shown, apart from the examples, errors and its own words."""
         fixed = len(self._task) + len(decoder.chat.reply) + thinking + answer_room(context)
@@ -81,7 +85,7 @@ class PromptBuilder:
         holds |= {"code" if name == code.NAME else "tools" for name in view.signatures}
         choices = step_texts.step_openings(frozenset(holds))
         for number, (rules, examples) in enumerate(choices, 1):
-            self._head = [*decoder.chat.opening(rules, examples), *decoder.vocabulary.fixed(grants.encode())]
+            self._head = [*decoder.chat.opening(rules, examples), *self._fixed(grants.encode())]
             self._room = min(WORKING_TOKENS, context - fixed - len(self._head))
             if self._room >= _LEAST_WORKING_TOKENS * (1 if number == len(choices) else 3):
                 break
@@ -91,6 +95,14 @@ class PromptBuilder:
         self._tokens: list[int] = []
         self._latest: list[int] = []
         self._is_reminded = True
+
+    def tools_check(self) -> list[int]:
+        """A user's turn that asks whether the tools can do the task."""
+        rules, turn = check_text("tools_rules"), check_text("tools", task=self._view.task)
+        return [*self._chat.opening(rules, ()), *self._fixed(self._grants.encode()), *self._encode(turn)]
+
+    def rule_out_tools(self, can_be_done: bool) -> None:
+        self._task = self._task + self._encode(say("no_tool_needed" if can_be_done else "no_fitting_tool"))
 
     async def prompt(
         self, variables: Mapping[str, Any], reply_to: Callable[[list[int]], Awaitable[list[int]]]

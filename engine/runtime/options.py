@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.settings import Limits
+from treadle.engine.data.files import file_of
 from treadle.engine.data.table import as_variable
 from treadle.engine.events import Listener
 from treadle.engine.interpreter.chain.checks import Rule
@@ -51,6 +52,8 @@ class _NewOptions(_Spending, total=False):
     """Values that the run gets as variables. They stay outside the prompt."""
     system: str | None
     """Standing instructions for the model, after the runtime's own."""
+    evidence: bool
+    """Give each part of the answer a source that is an exact slice of the inputs."""
     id: str | None
     store: bool
     """False keeps this run out of the store."""
@@ -104,6 +107,10 @@ def plain_inputs(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(f"the input {name}", value) for name, value in options.get("inputs", {}).items()}
 
 
+def files_of(options: Mapping[str, Any]) -> dict[str, str]:
+    return {name: file for name, value in options.get("inputs", {}).items() if (file := file_of(value))}
+
+
 def _limits(options: Mapping[str, Any]) -> dict[str, Any]:
     given = options.get("limits") or {}
     rounds = {} if options.get("rounds") is None else {"rounds": options["rounds"]}
@@ -114,6 +121,8 @@ def request_from(task: str | None, options: Mapping[str, Any], mode: str = "run"
     fields = {key: value for key, value in options.items() if value is not None and key not in _OF_THE_CALLER}
     if "program" in fields:
         fields["program"] = load_program(fields["program"])
+    if fields.get("evidence"):
+        fields["files"] = files_of(fields)
     try:
         return RunRequest.model_validate(
             {**fields, "task": task, "inputs": plain_inputs(fields), "mode": mode, "limits": _limits(options)}

@@ -13,6 +13,7 @@ from treadle.engine.interpreter import agent_loop, programs
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.chain.driver import Chain
 from treadle.engine.interpreter.context import RunContext
+from treadle.engine.interpreter.evidence import with_evidence
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import ModelClient
 from treadle.engine.interpreter.retries import Retries
@@ -116,6 +117,8 @@ class Runner:
         try:
             async with self._deadline:
                 value = await self._interpret()
+                if self._spec.request.evidence:
+                    value = await with_evidence(self._context, self._spec.request, value)
         except UsageError as error:  # such as a model that does not load
             self._end(Value(None), "failed", str(error))
             raise
@@ -187,6 +190,7 @@ class Runner:
             usage=self._context.budget.meter.usage(seconds),
             not_found=value.not_found,
             probability=value.probability,
+            probabilities=dict(value.probabilities or {}),
             sources=list(value.sources) if not value.not_found else [],
             loops=list(value.loops),
             state=self._chain.state.model_dump() if self._chain else None,

@@ -12,6 +12,7 @@ from treadle.engine.core.results import Effect
 from treadle.engine.core.settings import Limits
 from treadle.engine.core.setup import Setup
 from treadle.engine.data.frames import answer_type
+from treadle.engine.data.table import Table
 from treadle.engine.interpreter.chain.checks import Check
 from treadle.engine.interpreter.checker import Checker
 from treadle.engine.runtime.resources import Resources
@@ -90,6 +91,8 @@ class RunSpec:
         fields = {key: _type(f"field {key}", spec) for key, spec in request.fields.items()}
         if shared := inputs.keys() & folders:
             raise UsageError(f"an input and a granted folder are both named {min(shared)}")
+        if request.evidence and not (folders or any(not isinstance(value, Table) for value in inputs.values())):
+            raise UsageError("evidence is quoted from the inputs, and none of them is a text")
         written = 0
         if program:
             inputs |= {key: _parameter(key, spec, inputs) for key, spec in program.parameters.items()}

@@ -75,5 +75,5 @@ def code_tool(sandbox: Sandbox, limits: Limits) -> Tool:
         return {"passed": not failures, "failures": failures, "code": module}
 
     tester = from_function(test_code)
-    tester.signature.by_reference = ["base"]
+    tester.signature.by_reference, tester.signature.tests_code = ["base"], True
     return tester

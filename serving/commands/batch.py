@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 
 def batch(
-    rows: Annotated[Path, Argument(metavar="IN", help="Requests in .jsonl, or rows in any table file.")],
+    rows: Annotated[Path, Argument(metavar="IN", help="Requests in .jsonl, a table file, or a folder of documents.")],
     *,
     target: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .jsonl, .csv, .tsv or .parquet file.")],
     task: Annotated[str | None, Option("--task", metavar="TASK", help="What to do with each row.")] = None,
+    evidence: options.Evidence = False,
     program: options.ProgramFile = None,
     returns: options.Returns = None,
     labels: options.Labels = None,
@@ -42,14 +43,14 @@ def batch(
     no_store: options.NoStore = False,
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
-    """Run each row of a file. Run the same command again to finish a job that was stopped."""
+    """Run each row of a file, or each document in a folder. Run it again to finish a job that was stopped."""
     with collector.lasting():
         from treadle.engine.api import Runtime
         from treadle.serving import arguments, output
 
     others = arguments.for_other_files(inputs, reading)
     given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}
-    given |= {"requests": requests, "columns": column, "reading": others}
+    given |= {"requests": requests, "evidence": evidence, "columns": column, "reading": others}
     given |= {"labels": arguments.labels(labels, examples, others), "inputs": arguments.inputs(inputs, reading)}
     given |= {"mode": "reason" if reason else "run", "expected": expected, "first": first, "ray": ray}
     settings = granted.keywords() | common.keywords(no_store)
@@ -65,6 +66,7 @@ def batch(
 
 def _lines(summary: "BatchSummary") -> Iterator[str]:
     statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.items())
+    statuses += f"; {summary.not_found} with nothing found" * bool(summary.not_found)
     yield f"{summary.rows} rows: {statuses or 'none'}" + f" ({summary.earlier} from before)" * bool(summary.earlier)
     if summary.latency:
         latency = ", ".join(f"{name} {seconds:.3g} s" for name, seconds in summary.latency.items())

@@ -53,6 +53,7 @@ def run(
     *,
     inputs: options.Inputs = None,
     returns: options.Returns = None,
+    evidence: options.Evidence = False,
     program: options.ProgramFile = None,
     labels: options.Labels = None,
     examples: options.Examples = None,
@@ -71,6 +72,7 @@ def run(
     others = arguments.for_other_files(inputs, reading)
     request = {"inputs": arguments.inputs(inputs, reading), "labels": arguments.labels(labels, examples, others)}
     given: Any = {**request, "returns": arguments.returns(returns), "program": program, "id": run_id}
+    given |= {"evidence": evidence or None}
     execute(
         lambda: Runtime(reading=others, **granted.keywords(), **common.keywords(no_store)),
         lambda runtime, listener: runtime.run(task, **given, on_event=listener),

@@ -201,6 +201,11 @@ document.title = `${run.name} · Treadle`;
 Object.assign($("status"), { textContent: run.status, className: run.status });
 $("title").textContent = run.title;
 $("ending").textContent = run.ending;
+for (const { title, pieces } of run.documents) {
+  const marked = pieces.map(([piece, fields]) => (fields.length ? Object.assign(make("mark", "", piece), { title: fields.join(", ") }) : piece));
+  $("evidence").append(make("h3", "", title), make("pre", "", ...marked));
+  $("evidence").hidden = false;
+}
 const { usage } = run;
 $("usage").append(
   make("div", "key", `${run.name} · ${usage.instructions} instructions · ${usage.model_requests} model requests · ${usage.seconds} s`),

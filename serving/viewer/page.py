@@ -11,7 +11,7 @@ from treadle.engine.core import collector, events
 from treadle.engine.core.previews import describe
 from treadle.engine.journal.history import History
 from treadle.engine.journal.tree import Node, Tree
-from treadle.serving.viewer import lines
+from treadle.serving.viewer import highlights, lines
 
 _VALUE_CHARS = 4000
 
@@ -88,6 +88,7 @@ def render(history: History) -> str:
         "status": result.status,
         "ending": result.error or describe(result.answer, _VALUE_CHARS),
         "usage": result.usage.model_dump(),
+        "documents": highlights.documents(history),
         "root": _node(Tree(history).root, text),
         "texts": list(text.numbers),
     }

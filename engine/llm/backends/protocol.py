@@ -25,6 +25,8 @@ class Request:
     """Tokens that end the request; the one that does is returned."""
     scored: bool = False
     """Report the log probability of each allowed token."""
+    is_check: bool = False
+    """The runtime asks a question of its own. The first `allowed` token is the answer that changes nothing."""
     temperature: float = 0.0
     seed: int = 0
     written: int = 0

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from treadle.engine.core.settings import DEFAULT_CONTEXT
 from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
 from treadle.engine.llm.chat import Chat
+from treadle.engine.llm.decoder import NO, YES
 from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import Refused
 from treadle.grammars.shorthand import AND, DONE, FINAL, JUDGED, UNSEEN, WHERE, spell
@@ -45,7 +46,8 @@ _KEY_ORDER = (
     *("with", "steps", "returns", "why", "expr", "message", "value", DONE, UNSEEN, "error"),
 )
 _RETURN, _IS_DONE = b'{"op": "return"', f', "{DONE}": true}}\n'.encode()
-_LEAF, _EDIT = (b'{"answer"', b'{"label"'), b'{"hypothesis"'
+_LEAF, _EDIT = (b'{"answer"', b'{"label"', b'{"quote"'), b'{"hypothesis"'
+_NUMBER = re.compile(rb'(?:(?<=": )|(?<=, )|(?<=\[))-?[0-9][0-9.e+-]*(?=[],}]|$)')
 _ESCAPED = re.compile(rb"(?<!\\)\\u00(3c|5b)")
 
 
@@ -73,6 +75,7 @@ class ScriptedEngine:
     `steps` are the instructions that the model writes and `answers` what leaves answer. Each is a list, used up in
     order, or a function of the prompt's text; `answers` can also map a phrase in the leaf's last turn to its answer.
     The runtime names results, so a step's `into` is ignored. A chain's edits are `steps` too, with their keys in order.
+    `checks` answers the runtime's own yes-or-no questions, from their last turn. Without it, they change nothing.
     """
 
     def __init__(
@@ -80,6 +83,7 @@ class ScriptedEngine:
         steps: Iterable[Mapping[str, Any]] | Callable[[str], Mapping[str, Any]] = (),
         answers: Iterable[Any] | Mapping[str, Any] | Callable[[str], Any] = (),
         *,
+        checks: Callable[[str], bool | None] = lambda turn: None,
         context: int = DEFAULT_CONTEXT,
         chat: Chat | None = None,
     ) -> None:
@@ -90,6 +94,7 @@ class ScriptedEngine:
         self._steps = steps if callable(steps) else _in_order(steps, "steps")
         answers = self._by_phrase(answers) if isinstance(answers, Mapping) else answers
         self._answer = answers if callable(answers) else _in_order(answers, "answers")
+        self._checks = checks
         self._targets: dict[tuple[Any, ...], bytes] = {}
         self._recent: deque[tuple[str, list[int]]] = deque(maxlen=4)
 
@@ -142,6 +147,12 @@ class ScriptedEngine:
         good = target[: len(commonprefix([written, target]))].decode(errors="replace")
         raise Refused(f"the grammar does not allow the script's {target.decode()}}} beyond {good}")
 
+    def _check(self, request: Request) -> int:
+        vocabulary = self.chat.vocabulary
+        if (verdict := self._checks(last_turn(vocabulary.decode(request.prompt)))) is None:
+            return next(iter(request.allowed or ()))
+        return vocabulary.fixed((YES if verdict else NO).encode())[0]
+
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         vocabulary = self.chat.vocabulary
         cached = max(
@@ -154,7 +165,7 @@ class ScriptedEngine:
             raise Refused(f"the grammar does not compile: {matcher.get_error()}")
         await asyncio.sleep(0)
         for count in range(1, request.max_tokens + 1):
-            token = self.choose(request, written, matcher)
+            token = self._check(request) if request.is_check else self.choose(request, written, matcher)
             if matcher:
                 matcher.consume_token(token)
             written += vocabulary.pieces[token]
@@ -177,7 +188,7 @@ class ScriptedEngine:
 
 
 def _is_free(request: Request) -> bool:
-    return not (request.grammar or request.allowed or request.stop)
+    return not (request.grammar or request.allowed)
 
 
 def _unescaped(escape: re.Match[bytes]) -> bytes:
@@ -185,21 +196,33 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 
 
 def _as_begun(target: bytes, written: bytes) -> bytes:
-    """`target` without the escapes that `written` has done without."""
+    """`target` without the escapes that `written` has done without, and with the numbers that it has put in quotes."""
     while not target.startswith(written[: len(target)]):
         at = len(commonprefix([written, target]))
-        if not (escape := _ESCAPED.match(target, at)):
+        if escape := _ESCAPED.match(target, at):
+            target = target[:at] + _unescaped(escape) + target[escape.end() :]
+        elif written[at : at + 1] == b'"' and (number := _NUMBER.match(target, at)):
+            target = _quoted(target, number)
+        else:
             break
-        target = target[:at] + _unescaped(escape) + target[escape.end() :]
     return target
 
 
+def _quoted(target: bytes, number: re.Match[bytes]) -> bytes:
+    return b'%s"%s"%s' % (target[: number.start()], number[0], target[number.end() :])
+
+
 def _spellings(target: bytes, written: bytes) -> list[bytes]:
-    """The ways to go on from `written`: a nested value has what looks like a control token plain, a label escaped."""
+    """The ways to go on from `written`.
+
+    A nested value has what looks like a control token plain, and a label has it escaped. A number is in quotes where
+    the model is to spell it as a text does.
+    """
     if not target.startswith(written[: len(target)]):
         return []
     plain = target[: len(written)] + _ESCAPED.sub(_unescaped, target[len(written) :], count=1)
-    return list(dict.fromkeys([plain, target]))
+    number = _NUMBER.search(target, len(written))
+    return list(dict.fromkeys([plain, target, *([_quoted(target, number)] if number else [])]))
 
 
 def _listed(prompt: str) -> str | None:

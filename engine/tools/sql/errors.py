@@ -20,6 +20,10 @@ class NeedsJoin(StepError):
         self.table = table
 
 
+class NoSuchColumn(StepError):
+    """A query names a column that no table has."""
+
+
 def explained(error: str, tables: Mapping[str, Table], used: Sequence[str]) -> StepError:
     """DuckDB's error on one line. For a column that it did not find, it names the tables that have one of that name."""
     message = " ".join(_HINTS.sub("", error).split())[:400]
@@ -33,4 +37,4 @@ def explained(error: str, tables: Mapping[str, Table], used: Sequence[str]) -> S
             f"{message}, so JOIN {owners[0]}.", used[0] if len(used) == 1 and used[0].isidentifier() else ""
         )
     listed = (f"{name} has {', '.join(table.names[:60])}." for name, table in tables.items())
-    return StepError(" ".join([message, *listed])[:900])
+    return NoSuchColumn(" ".join([message, *listed])[:900])
