@@ -9,8 +9,8 @@ from lib.tasks.task import Record
 class Saved:
     """A file that only grows, a line for each trial, so that several processes can add to it."""
 
-    def __init__(self, name: str) -> None:
-        self.path = common.ROOT / ".bench" / f"tasks-{name}.jsonl"
+    def __init__(self, name: str, benchmark: str = "tasks") -> None:
+        self.path = common.ROOT / ".bench" / f"{benchmark}-{name}.jsonl"
         lines = self.path.read_text(encoding="utf-8").split("\n")[:-1] if self.path.exists() else []
         self.entries: dict[str, Record] = dict(map(json.loads, lines))
 

@@ -45,50 +45,50 @@ class Suite:
         """So many tasks of each family. A larger draw includes a smaller."""
         return list(in_turns(islice(getattr(self, family)(), count) for family in families))
 
-    def _rows(self, name: str) -> list[Row]:
+    def rows_of(self, name: str) -> list[Row]:
         """Every fourth row is for tuning."""
         found = enumerate(public_rows(self._data, name))
         return _shuffled(row for n, row in found if (n % 4 == 0) == (self._split == "tune"))
 
     def _of(self, make: Callable[[Row], Task], name: str) -> list[Task]:
-        return [replace(make(row), subset=name) for row in self._rows(name)]
+        return [replace(make(row), subset=name) for row in self.rows_of(name)]
 
     def calls(self) -> Iterable[Task]:
         return in_turns(self._of(bfcl.task, f"bfcl_{kind}") for kind in ("simple", "multiple", "parallel"))
 
     def irrelevance(self) -> Iterable[Task]:
-        return map(bfcl.task, self._rows("bfcl_irrelevance"))
+        return map(bfcl.task, self.rows_of("bfcl_irrelevance"))
 
     def workbench(self) -> Iterable[Task]:
-        return _balanced(workbench.task(row, self._data / "workbench") for row in self._rows("workbench/tasks"))
+        return _balanced(workbench.task(row, self._data / "workbench") for row in self.rows_of("workbench/tasks"))
 
     def wikitables(self) -> Iterable[Task]:
         return map(questions.about_a_table, _shuffled(wikitables.questions(self._split, self._data)))
 
     def squad2(self) -> Iterable[Task]:
-        return _balanced(map(questions.about_a_passage, self._rows("squad2")))
+        return _balanced(map(questions.about_a_passage, self.rows_of("squad2")))
 
     def hotpotqa(self) -> Iterable[Task]:
-        return map(questions.multi_hop, self._rows("hotpotqa"))
+        return map(questions.multi_hop, self.rows_of("hotpotqa"))
 
     def words(self) -> Iterable[Task]:
         return in_turns(self._of(questions.word_problem, name) for name in ("gsm8k", "svamp", "mgsm_zh"))
 
     def bbh(self) -> Iterable[Task]:
-        return _balanced(map(questions.puzzle, self._rows("bbh")))
+        return _balanced(map(questions.puzzle, self.rows_of("bbh")))
 
     def mbpp(self) -> Iterable[Task]:
-        return map(code.task, filter(code.is_runnable, self._rows("mbpp")))
+        return map(code.task, filter(code.is_runnable, self.rows_of("mbpp")))
 
     def rows(self) -> Iterable[Task]:
-        reviews, requests = self._rows("sentiment"), self._rows("clinc_domain")
+        reviews, requests = self.rows_of("sentiment"), self.rows_of("clinc_domain")
         for n in _MADE:
             yield rows.of_reviews(f"reviews-{self._split}-{n}", reviews, filtered=n % 2 == 1)
             yield rows.of_requests(f"requests-{self._split}-{n}", requests, most_common=n % 2 == 1)
 
     def generated(self) -> Iterable[Task]:
         """Half are look-ups in the toolkits, while those last."""
-        reviews, split = self._rows("sentiment"), self._split
+        reviews, split = self.rows_of("sentiment"), self._split
         chains = (generated.tool_task(f"tools-{split}-{n}", n) for n in _MADE)
         nested = (generated.nested_task(f"nested-{split}-{n}", n, reviews) for n in _MADE)
         return in_turns([_shuffled(toolkits.tasks(split)), in_turns([chains, nested])])

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -14,6 +14,7 @@ from lib.tasks.methods import chat, loops, product
 from lib.tasks.methods.server import Server, Session, Stopped, Template
 from lib.tasks.task import Record, Trial
 
+T = TypeVar("T")
 BASELINES = {"native": chat.native, "direct": chat.direct, "react": loops.react, "plan": loops.plan}
 METHODS = ("treadle", *BASELINES)
 Solver = Callable[[Trial], Awaitable[Record]]
@@ -48,7 +49,18 @@ async def _baseline(method: str, server: Server, trial: Trial) -> Record:
     return record | {key: getattr(session, key) for key in ("trace", "computed", "decoded", "outputs", "discarded")}
 
 
-async def _runtime(engine: Engine, allow_code: bool, stack: AsyncExitStack) -> product.Runtime:
+async def _noted(solve: Solver, trial: Trial) -> Record:
+    return {"id": trial.task.id, **await solve(trial), "calls": trial.calls, "faults": trial.faults}
+
+
+async def connected(engine: Engine, stack: AsyncExitStack) -> Server:
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    client = httpx.AsyncClient(base_url=engine.url, timeout=None, trust_env=False, limits=limits)
+    card = await _card(await stack.enter_async_context(client))
+    return Server(client, template_of(engine.model), card["id"], card["max_model_len"], engine.salt)
+
+
+async def started(engine: Engine, allow_code: bool, stack: AsyncExitStack) -> product.Runtime:
     runtime = product.Runtime(engine=engine.url, model=engine.model, store=False, allow_code=allow_code)
     runtime.salt = engine.salt
     await asyncio.to_thread((await stack.enter_async_context(runtime)).start)
@@ -59,23 +71,20 @@ async def _runtime(engine: Engine, allow_code: bool, stack: AsyncExitStack) -> p
 async def solver(method: str, engine: Engine, trials: Sequence[Trial]) -> AsyncIterator[Solver]:
     """Starts all that the trials need, so that none is timed while something loads."""
     async with AsyncExitStack() as stack:
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        client = httpx.AsyncClient(base_url=engine.url, timeout=None, trust_env=False, limits=limits)
-        card = await _card(await stack.enter_async_context(client))
+        server = await connected(engine, stack)
         if method != "treadle":
-            server = Server(client, template_of(engine.model), card["id"], card["max_model_len"], engine.salt)
-            yield partial(_baseline, method, server)
+            yield partial(_noted, partial(_baseline, method, server))
             return
         kinds = {trial.task.aid == "test_code" for trial in trials}
-        runtimes = {allow_code: await _runtime(engine, allow_code, stack) for allow_code in kinds}
+        runtimes = {allow_code: await started(engine, allow_code, stack) for allow_code in kinds}
 
         async def solve(trial: Trial) -> Record:
             record = await product.run(runtimes[trial.task.aid == "test_code"], trial)
             if record["status"] == "failed":
-                await _card(client)  # a run that failed for want of a server is not saved
+                await _card(server.client)  # a run that failed for want of a server is not saved
             return record
 
-        yield solve
+        yield partial(_noted, solve)
 
 
 class Clock:
@@ -92,7 +101,9 @@ class Clock:
         return now, self._share
 
 
-async def run_all(solve: Solver, trials: Sequence[Trial], load: int, done: Callable[[Trial, Record], None]) -> None:
+async def run_all(
+    solve: Callable[[T], Awaitable[Record]], trials: Sequence[T], load: int, done: Callable[[T, Record], None]
+) -> None:
     waiting, clock = iter(trials), Clock()
 
     async def work() -> None:
@@ -101,6 +112,6 @@ async def run_all(solve: Solver, trials: Sequence[Trial], load: int, done: Calla
             record = await solve(trial)
             ended, after = clock.read(-1)
             timing = {"seconds": ended - began, "share": after - before, "load": min(load, len(trials))}
-            done(trial, {"id": trial.task.id, **record, "calls": trial.calls, "faults": trial.faults, **timing})
+            done(trial, record | timing)
 
     await asyncio.gather(*(work() for _ in range(load)))

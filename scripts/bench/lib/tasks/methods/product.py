@@ -27,8 +27,9 @@ class Runtime(treadle.Runtime):
 
 def _line(event: events.Event) -> str:
     if isinstance(event, events.Decoded):
-        return f"{event.path} {event.output.text.rstrip()}" + (
-            f" DISCARDED: {event.discarded}" if event.discarded else ""
+        score = f" (p = {event.output.probability:.2f})" if event.output.probability is not None else ""
+        return f"{event.path} {event.output.text.rstrip()}{score}" + f" DISCARDED: {event.discarded}" * bool(
+            event.discarded
         )
     if isinstance(event, events.StepFinished) and (event.error or event.changed):
         result = f"ERROR: {event.error}" if event.error else str(dict(event.changed))

@@ -1,0 +1,1 @@
+"""Typed values from documents, beside one stock request."""
