@@ -7,6 +7,7 @@ from helpers import call, write
 
 from treadle.engine.llm.admission import Admission
 from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.llm.prose import Prose
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.steps import Scope, answer_template, step_template
@@ -94,3 +95,22 @@ def test_a_choice_is_spelled_with_all_the_punctuation_that_follows_it():
     )
     cursor = Cursor.start(template).after(b'{"op": "call", "name": "look", "args": {"city": {"var": "a')
     assert b'"}}}\n' in cursor.spellings and not {b'"}', b'"}}', b'"}}}'} & set(cursor.spellings)
+
+
+@pytest.mark.parametrize(
+    ("prose", "expected"),
+    [
+        ({}, "猫 and 🧵, then END of it\n"),
+        ({"stop": ("of", "n EN")}, "猫 and 🧵, the"),
+        ({"stop": ("END!", "it\n\n")}, "猫 and 🧵, then END of it\n"),
+    ],
+)
+async def test_plain_text_is_heard_in_pieces_and_never_past_a_stop(real_chat, prose, expected):
+    decoder, pieces = decoder_for(real_chat, answer="猫 and 🧵, then END of it\n"), []
+    output = await decoder.prose([100], Sampling(), Prose(**prose, listener=pieces.append))
+    assert output.text == "".join(pieces) == expected and len(pieces) > 3 and not output.capped
+
+
+async def test_plain_text_is_cut_at_its_most_tokens(real_chat):
+    output = await decoder_for(real_chat, answer="one two three").prose([100], Sampling(), Prose(max_tokens=2))
+    assert (output.text, output.capped, output.problem) == ("one two", True, None)

@@ -4,6 +4,15 @@ import math
 from dataclasses import dataclass, field
 
 
+@dataclass(frozen=True, slots=True)
+class Randomness:
+    """How the model's tokens are drawn. At a temperature of zero the likeliest is taken."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+
 @dataclass(slots=True)
 class Cost:
     """The requests and tokens that an output took."""

@@ -12,7 +12,7 @@ from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.instructions import Closed
 
 GPU_MODEL = "Qwen/Qwen3-4B-Instruct-2507"
-CPU_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+CPU_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_CONTEXT = 16_384
 
 

@@ -4,16 +4,17 @@ import asyncio
 import math
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeAlias, TypeVar
 
 from treadle.engine.core import events
-from treadle.engine.core.outputs import Output
+from treadle.engine.core.outputs import Output, Randomness
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.retries import Attempt, Discarded, Retries
 from treadle.engine.journal.log import RunLog
 from treadle.engine.journal.replay_cache import ValueDifference
 from treadle.engine.llm.decoder import NO, YES, Decoder, Sampling
+from treadle.engine.llm.prose import Prose
 from treadle.grammars.errors import one_line
 from treadle.grammars.template import Template
 
@@ -39,6 +40,10 @@ class Form(Generic[T]):
     """Takes the place of `parse` for an output that was used, if the record holds what it was parsed to."""
     ending: str = ""
     """What ends plain text, beside the end of the model's turn."""
+    prose: Prose = field(default_factory=Prose)
+    """Further ends of plain text, and its listener. That hears every attempt, and nothing of a recorded output."""
+    randomness: Randomness | None = None
+    """Takes the place of the run's own."""
     list_scale: int = 1
     """How many times its usual cap a list may take."""
 
@@ -57,6 +62,7 @@ class ModelClient:
     rank: int
     """The run's place in the queue for the engine."""
     salt: str
+    randomness: Randomness = field(default_factory=Randomness)
 
     def __post_init__(self) -> None:
         self._starting = asyncio.Lock()
@@ -84,10 +90,12 @@ class ModelClient:
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
-            sampling = replace(self._sampling(path, attempt), scored=form.scored, list_scale=form.list_scale)
-            work = (
-                decoder.decode(tokens, template, sampling) if template else decoder.prose(tokens, sampling, form.ending)
-            )
+            sampling = self._sampling(path, attempt, form.randomness)
+            if template:
+                sampling = replace(sampling, scored=form.scored, list_scale=form.list_scale)
+                work = decoder.decode(tokens, template, sampling)
+            else:
+                work = decoder.prose(tokens, sampling, replace(form.prose, stop=(*form.prose.stop, form.ending)))
             problem = (output := await work).problem
             try:
                 parsed.extend(() if problem else [form.parse(output.text)])
@@ -143,9 +151,11 @@ class ModelClient:
         self.budget.meter.add(decoded)
         return decoded
 
-    def _sampling(self, path: str, attempt: Attempt) -> Sampling:
-        temperature = max(attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
-        return Sampling(temperature, zlib.crc32(path.encode()), attempt.cap_scale, rank=self.rank, salt=self.salt)
+    def _sampling(self, path: str, attempt: Attempt, randomness: Randomness | None = None) -> Sampling:
+        drawn = randomness or self.randomness
+        temperature = max(drawn.temperature, attempt.temperature, _RETRY_TEMPERATURE if attempt.number else 0.0)
+        seed = zlib.crc32(path.encode(), drawn.seed % 2**32)
+        return Sampling(temperature, seed, attempt.cap_scale, rank=self.rank, salt=self.salt, top_p=drawn.top_p)
 
 
 def _parsed_again(decoded: events.Decoded, form: Form[T]) -> list[T]:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from os.path import commonprefix
 from statistics import median
 from typing import Any
@@ -15,6 +14,7 @@ from treadle.engine.core.outputs import Cost, Output
 from treadle.engine.llm.admission import Admission
 from treadle.engine.llm.backends.protocol import MAX_ALLOWED, MAX_SCORED, Backend, Chunk, Request
 from treadle.engine.llm.chat import THINK_CLOSE
+from treadle.engine.llm.prose import Prose, Text
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.lark import to_lark
 from treadle.grammars.template import Hole, Template
@@ -44,6 +44,7 @@ class Sampling:
     salt: str = ""
     list_scale: int = 1
     """A list may take this many times its cap, for as long as it does not go round in circles."""
+    top_p: float = 1.0
 
     def most_tokens(self, hole: Hole) -> int:
         return hole.cap * self.cap_scale * max(hole.stretch, self.list_scale if set(hole.opens) & set(b"[{") else 1)
@@ -53,6 +54,7 @@ class Sampling:
         return Request(
             prompt=[*prompt, *written],
             temperature=self.temperature,
+            top_p=self.top_p,
             seed=self.seed + len(written),
             written=len(written),
             affinity=self.rank,
@@ -100,25 +102,42 @@ class Decoder:
         thought = [token for token in chunk.tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
         return replace(output, tokens=self.closed(thought), text=self.vocabulary.decode(thought))
 
-    async def prose(self, prompt: Sequence[int], sampling: Sampling, ending: str = "") -> Output:
-        """Plain text, which goes on until the model ends its turn or writes `ending`."""
-        stop = self.vocabulary.holding(ending) if ending else ()
-        began, output, is_whole = time.perf_counter(), Output(), False
+    async def prose(self, prompt: Sequence[int], sampling: Sampling, prose: Prose) -> Output:
+        """Plain text, which goes on until the model ends its turn or `prose` ends it."""
+        began, output, text, is_whole = time.perf_counter(), Output(), Text(prose), False
+        room = self.profile.context - len(prompt)
         async with self.admission.slot(sampling.rank):
             while not (is_whole or output.problem):
-                if (most := min(self.profile.context - len(prompt) - len(output.tokens), _PROSE_SLICE)) < 1:
+                if len(output.tokens) == prose.max_tokens:
+                    is_whole = output.capped = True
+                elif (most := min(min(room, prose.max_tokens or room) - len(output.tokens), _PROSE_SLICE)) < 1:
                     output.problem = OVERFLOW
                 elif _is_circling(output.tokens, _PROSE_SLICE * sampling.cap_scale // 2):
                     output.problem, output.capped = "the text went round in circles", True
                 else:
-                    request = sampling.request(prompt, output.tokens, max_tokens=most, stop=stop)
-                    tokens = (await self._whole(request, output.cost)).tokens
-                    output.tokens += (text := list(takewhile(self.vocabulary.is_text, tokens)))
-                    output.text = self.vocabulary.decode(output.tokens)
-                    is_whole = len(text) < most or bool(ending and ending in output.text)
-        output.text = output.text.partition(ending)[0] if ending else output.text
-        output.seconds = round(time.perf_counter() - began, 5)
+                    streamed = bool(prose.listener or any(prose.stop))
+                    request = sampling.request(prompt, output.tokens, max_tokens=most, streamed=streamed)
+                    is_whole = await self._write(request, text, output)
+        output.text, output.seconds = text.finish(), round(time.perf_counter() - began, 5)
         return output
+
+    async def _write(self, request: Request, text: Text, output: Output) -> bool:
+        """Adds a request's tokens to a plain text, and says whether that has ended."""
+        output.cost.model_requests += 1
+        output.cost.prompt_tokens += len(request.prompt)
+        cached = output.cost.cached_tokens
+        async with aclosing(self.backend.generate(request)) as chunks:
+            async for chunk in chunks:
+                output.cost.cached_tokens = cached + chunk.cached
+                output.cost.decoded_tokens += len(chunk.tokens)
+                for token in chunk.tokens:
+                    if not self.vocabulary.is_text(token):
+                        return True
+                    output.tokens.append(token)
+                    text.add(self.vocabulary.pieces[token])
+                    if text.stopped:
+                        return True
+        return len(output.tokens) < request.written + request.max_tokens
 
     async def odds(self, prompt: Sequence[int], presumed: bool, sampling: Sampling) -> tuple[float, Output]:
         """The log odds that the reply starts with Yes rather than No, and an output that holds only their cost."""

@@ -43,7 +43,6 @@ class Vocabulary:
         self.guidance = LLTokenizer(tokenizer_json, eos_token=end_token)
         self.fixed = lru_cache(maxsize=50_000)(self._fixed)
         self._block = lru_cache(maxsize=2048)(self.decode)
-        self.holding = lru_cache(maxsize=16)(self._holding)
         self.closers = lru_cache(maxsize=1024)(self._closers)
 
     def encode(self, text: str) -> list[int]:
@@ -107,11 +106,6 @@ class Vocabulary:
             if middle == closer and following.startswith(after) and (after or closer == b"]") and before[-1:] != b"\\":
                 found.append(token)
         return tuple(found[:_MAX_STOPS])
-
-    def _holding(self, text: str) -> tuple[int, ...]:
-        """The tokens that have this text in them."""
-        wanted = text.encode()
-        return tuple(token for token, piece in enumerate(self.pieces) if wanted in piece)[:_MAX_STOPS]
 
     def split(self, text: str, size: int) -> Iterator[tuple[int, int]]:
         """Spans of about `size` tokens at most that cover `text`, ending at paragraphs or sentences where they can."""

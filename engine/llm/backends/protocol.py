@@ -28,7 +28,10 @@ class Request:
     is_check: bool = False
     """The runtime asks a question of its own. The first `allowed` token is the answer that changes nothing."""
     temperature: float = 0.0
+    top_p: float = 1.0
     seed: int = 0
+    streamed: bool = False
+    """The tokens are wanted as they come, also from a back end that has more work with that."""
     written: int = 0
     """How many of the prompt's last tokens are the start of the output that this request continues."""
     affinity: int = 0

@@ -1,10 +1,11 @@
 """A vLLM server that is already running, reached through its completions API with token ids."""
 
 import asyncio
+import json
 import socket
 import ssl
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from typing import Any, Self
 
 import httpx
@@ -97,28 +98,53 @@ class RemoteBackend:
         context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
         self.profile = Profile(context, block=16, streams=False, model=str(folder.resolve()))
 
-    async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
+    @asynccontextmanager
+    async def _response(
+        self, route: str, body: dict[str, Any] | None, timeout: float | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        """A good answer of the server, whose body is still to be read."""
         patience = httpx.Timeout(timeout, connect=10)
         try:
             with self._client() as client:
-                response = await client.request("POST" if body else "GET", route, json=body, timeout=patience)
-            if response.status_code in (401, 403):
-                raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
-            if response.is_error:
-                text = " ".join(response.text.split())[:300]
-                kind = _KINDS.get(response.status_code, BackendError)
-                raise kind(f"{self._where} answered {route} with {response.status_code}: {text}")
-            return response.json()
-        except (httpx.HTTPError, ValueError) as error:
+                async with client.stream("POST" if body else "GET", route, json=body, timeout=patience) as response:
+                    if response.status_code in (401, 403):
+                        raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
+                    if response.is_error:
+                        text = " ".join((await response.aread()).decode(errors="replace").split())[:300]
+                        kind = _KINDS.get(response.status_code, BackendError)
+                        raise kind(f"{self._where} answered {route} with {response.status_code}: {text}")
+                    yield response
+        except (httpx.HTTPError, json.JSONDecodeError, UnicodeError) as error:
             raise _Unreachable(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
 
-    async def _complete(self, body: dict[str, Any]) -> Any:
-        """Asks for a completion, and again if the network loses it, which is safe since it changes nothing."""
-        for pause in _PAUSES:
-            with suppress(_Unreachable):
-                return await self._send("/v1/completions", body)
-            await asyncio.sleep(pause)
-        return await self._send("/v1/completions", body)
+    async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
+        async with self._response(route, body, timeout) as response:
+            return json.loads(await response.aread())
+
+    async def _answers(self, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
+        """The parts of a completion: one, or each event of a stream."""
+        if not body.get("stream"):
+            yield await self._send("/v1/completions", body)
+            return
+        async with self._response("/v1/completions", body) as response:
+            async for line in response.aiter_lines():
+                if line.startswith("data: {"):
+                    yield json.loads(line.removeprefix("data: "))
+
+    async def _complete(self, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
+        """Asks for a completion, and again if the network loses it before it begins, which changes nothing."""
+        begun = False
+        for pause in (*_PAUSES, None):
+            try:
+                async with aclosing(self._answers(body)) as answers:
+                    async for answer in answers:
+                        begun = True
+                        yield answer
+                return
+            except _Unreachable:
+                if begun or pause is None:
+                    raise
+                await asyncio.sleep(pause)
 
     async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
         # No seed is sent, since one can kill a server that runs on a CPU, and its other users' work with it.
@@ -131,7 +157,7 @@ class RemoteBackend:
             "return_token_ids": True,
             # The server would otherwise fill these in from the model's generation config.
             "repetition_penalty": 1.0,
-            "top_p": 1.0,
+            "top_p": request.top_p,
             "top_k": 0,
             "min_p": 0.0,
         }
@@ -143,12 +169,13 @@ class RemoteBackend:
             body["allowed_token_ids"] = list(request.allowed)
         if request.scored:
             body |= {"logprob_token_ids": body["allowed_token_ids"], "logprobs": 1, "return_tokens_as_token_ids": True}
-        answer = await self._complete(body)
-        part = answer["choices"][0]
-        scores = part["logprobs"]["top_logprobs"][0] if request.scored else {}
-        cached = (answer["usage"].get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        logprobs = {int(key.removeprefix("token_id:")): score for key, score in scores.items()}
-        yield Chunk(part["token_ids"], cached, True, logprobs)
+        if request.streamed:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        async with aclosing(self._complete(body)) as answers:
+            async for answer in answers:
+                if "error" in answer:
+                    raise BackendError(f"{self._where} failed in mid-answer: {str(answer['error'])[:300]}")
+                yield _chunk(answer)
 
     async def check(self) -> None:
         try:
@@ -159,3 +186,12 @@ class RemoteBackend:
     async def close(self) -> None:
         for client in self._clients:
             await client.aclose()
+
+
+def _chunk(answer: dict[str, Any]) -> Chunk:
+    """A whole completion, or an event of a stream, of which only the last has the usage."""
+    part, usage = next(iter(answer["choices"]), {}), answer.get("usage") or {}
+    scores = part["logprobs"]["top_logprobs"][0] if part.get("logprobs") else {}
+    logprobs = {int(key.removeprefix("token_id:")): score for key, score in scores.items()}
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return Chunk(part.get("token_ids") or (), cached, bool(usage), logprobs)

@@ -1,7 +1,11 @@
 """Chooses a back end, starts it and proves that it obeys a grammar."""
 
+import asyncio
+import logging
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -13,6 +17,7 @@ from treadle.grammars.lark import to_lark
 from treadle.grammars.schemas import json_hole
 
 _UNLIKELY = "qz7 k"
+_SILENT_SECONDS = 3.0
 
 
 def gpus() -> list[str]:
@@ -32,11 +37,24 @@ def _installed(module: str, engine: str) -> None:
         raise UsageError(f"the {engine} engine is not installed: install Treadle with its `{engine}` extra")
 
 
+@contextmanager
+def _saying(sentence: str) -> Iterator[None]:
+    """Says what is waited for, if that takes long."""
+    notice = asyncio.get_running_loop().call_later(
+        _SILENT_SECONDS, logging.getLogger("treadle").warning, "%s", sentence
+    )
+    try:
+        yield
+    finally:
+        notice.cancel()
+
+
 async def start_backend(settings: Settings) -> Backend:
     engine = settings.engine or await in_thread(_default_engine)
     if settings.engine_args and engine != "vllm":
         raise UsageError("engine arguments are for the in-process vLLM engine: add --engine vllm")
     backend: Backend
+    where = f"the server at {settings.portable()['engine']}"
     if engine == "vllm":
         _installed("vllm", engine)
         from treadle.engine.llm.backends.vllm import VllmBackend
@@ -49,9 +67,12 @@ async def start_backend(settings: Settings) -> Backend:
     else:
         from treadle.engine.llm.backends.remote import RemoteBackend
 
-        backend = await RemoteBackend.start(settings)
+        with _saying(f"waiting for {where} to name its model and tokenizer"):
+            backend = await RemoteBackend.start(settings)
     try:
-        await check_constraints(backend)
+        notice = _saying(f"waiting for {where} to answer a first request; it may be busy with others")
+        with notice if settings.is_remote else nullcontext():
+            await check_constraints(backend)
         if settings.thinking and not backend.chat.can_think:
             raise UsageError("this model has no thinking mode: leave out --thinking")
     except BaseException:

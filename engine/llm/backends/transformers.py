@@ -10,7 +10,7 @@ from typing import Any, Self
 import outlines
 import torch
 from outlines.backends.llguidance import LLGuidanceBackend
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM, DynamicCache, TopPLogitsWarper
 from transformers.utils import logging
 
 from treadle.engine.core.settings import CPU_MODEL, GPU_MODEL, Settings
@@ -142,7 +142,8 @@ def _sample(logits: Any, request: Request, random: torch.Generator) -> tuple[int
     allowed = list(request.allowed or ())
     logits = logits[allowed] if allowed else logits
     if request.temperature:
-        index = int(torch.multinomial((logits / request.temperature).softmax(-1), 1, generator=random))
+        scaled = TopPLogitsWarper(request.top_p)(torch.LongTensor(), logits[None] / request.temperature)[0]
+        index = int(torch.multinomial(scaled.softmax(-1), 1, generator=random))
     else:
         index = int(logits.argmax())
     scores = dict(zip(allowed, logits.log_softmax(-1).tolist(), strict=True)) if request.scored else None

@@ -85,6 +85,7 @@ class VllmBackend:
         params = SamplingParams(
             max_tokens=request.max_tokens,
             temperature=request.temperature,
+            top_p=request.top_p,
             seed=request.seed if request.temperature and self._takes_seeds else None,
             structured_outputs=StructuredOutputsParams(grammar=request.grammar) if request.grammar else None,
             allowed_token_ids=allowed,
