@@ -88,6 +88,14 @@ class Effect(Record):
     result: Any = None
 
 
+class ToolCall(Record):
+    """A call of one of the client's own tools, which the client is to make."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+
+
 class Replay(Record):
     """The outcome of replaying a stored run: whether it came out the same, and where it first differed."""
 
@@ -129,6 +137,10 @@ class Result(Record):
     loops: list[LoopReport] = []
     state: dict[str, Any] | None = None
     """A chain's last good state."""
+    tool_calls: list[ToolCall] = Field([], exclude_if=not_)
+    """For a conversation, the calls that the model asks its client to make."""
+    truncated: bool = Field(False, exclude_if=not_)
+    """For a conversation, the answer is a text that was cut short."""
     diagnosis: Diagnosis | None = None
     pending: list[Pending] = []
     effects: list[Effect] = []
