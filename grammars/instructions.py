@@ -29,6 +29,10 @@ Name = Annotated[str, AfterValidator(check_name)]
 Expression = Annotated[str, Field(max_length=100_000), AfterValidator(_expression)]
 TypeSpec = Annotated[str | list[Any] | dict[str, Any], AfterValidator(usable_type)]
 Text = Annotated[str, Field(min_length=1)]
+Layout: TypeAlias = Literal["list", "turns"]
+"""How a choice's examples are shown: as the lines of one list, or as the turns of a chat."""
+Thresholds: TypeAlias = dict[str, Annotated[float, Field(ge=0, le=1)]]
+"""The least probability at which each label is taken. Below it, the model's next choice is."""
 
 
 class Closed(BaseModel):
@@ -52,6 +56,8 @@ class LabelSet(Closed):
 
     labels: dict[Text, str] = Field(min_length=2)
     examples: list[Example] = []
+    layout: Layout | None = Field(None, exclude_if=not_)
+    thresholds: Thresholds = Field({}, exclude_if=not_)
 
     @model_validator(mode="before")
     @classmethod
@@ -65,6 +71,8 @@ class LabelSet(Closed):
     @model_validator(mode="after")
     def _examples_fit(self) -> Self:
         _check_examples(self.examples, ValueType.of(list(self.labels)))
+        if unknown := self.thresholds.keys() - self.labels.keys():
+            raise ValueError(f"{min(unknown)!r} has a threshold but is not a label")
         return self
 
 
@@ -130,6 +138,8 @@ class Call(Closed):
     do: list[Instruction] | None = Field(None, min_length=1)
     descriptions: dict[str, str] = {}
     examples: list[Example] = []
+    layout: Layout | None = Field(None, exclude_if=not_)
+    thresholds: Thresholds = Field({}, exclude_if=not_)
     into: Name | None = None
 
     @model_validator(mode="after")
@@ -148,6 +158,10 @@ class Call(Closed):
             raise ValueError("only a leaf takes `examples` and `descriptions`")
         if unknown := set(self.descriptions) - set(map(str, self.type.labels or ())):
             raise ValueError(f"{min(unknown)!r} has a description but is not a label in `returns`")
+        if (self.steps or self.do or self.reason) and (self.layout or self.thresholds):
+            raise ValueError("only a leaf takes `layout` and `thresholds`")
+        if unknown := set(self.thresholds) - set(self.type.labels or ()):
+            raise ValueError(f"{min(unknown)!r} has a threshold but is not a label in `returns`")
         _check_examples(self.examples, self.type)
         return self
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Effect, Result, Usage
+from treadle.engine.interpreter.output_cache import OutputCache
 from treadle.engine.journal.effects import without
 from treadle.engine.journal.store import scoped
 from treadle.engine.runtime.resources import Resources
@@ -47,6 +48,7 @@ class LocalWorker:
 
     def __post_init__(self) -> None:
         self.width = self.resources.settings.concurrency
+        self.caller = replace(self.caller, outputs=OutputCache())
 
     async def execute(
         self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]

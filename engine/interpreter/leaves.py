@@ -80,14 +80,16 @@ def _quotes(materials: list[Value], task: str, value: Value) -> Value:
 
 
 def question_of(frame: Frame, call: Call, nullable: bool) -> Question:
-    """A sub-task's question, with the descriptions and examples of a declared label set that has its labels."""
-    descriptions, examples = call.descriptions, call.examples
+    """A sub-task's question, with what it leaves out taken from a declared label set that has its labels."""
+    descriptions, examples, layout, thresholds = call.descriptions, call.examples, call.layout, call.thresholds
     for declared in frame.run.labels.values():
         if call.type.labels and call.type.kinds == {"string"} and set(declared.labels) == set(call.type.labels):
             descriptions, examples = descriptions or declared.labels, examples or declared.examples
+            layout, thresholds = layout or declared.layout, thresholds or declared.thresholds
     # Where its answer is the frame's, the caller's Python type can reject an answer while there are retries left.
     returns = frame.returns if frame.is_at_result and frame.returns.schema == call.type.schema else call.type
-    return Question(str(call.task), returns, nullable, descriptions, examples, call.prose, frame.run.system, call.code)
+    asked = (str(call.task), returns, nullable, descriptions, examples, call.prose, frame.run.system, call.code)
+    return Question(*asked, layout=layout, thresholds=thresholds)
 
 
 async def _widened(frame: Frame, name: str, value: Value, task: str) -> Value:

@@ -15,7 +15,8 @@ from treadle.engine.llm.decoder import OVERFLOW
 from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.grammars import jsontext
 from treadle.grammars.shapes import pointer
-from treadle.grammars.steps import NOT_FOUND, label_template
+from treadle.grammars.steps import NOT_FOUND, answer_template, label_template
+from treadle.grammars.types import ValueType
 
 _FENCE = "```"
 _DIVISIBLE_CHARS = 400
@@ -58,7 +59,14 @@ async def _choose(exchange: Exchange, path: str, attempt: Attempt) -> Value:
         return None if (label := only_value(text)) is None and question.nullable else question.returns.check(label)
 
     data, output = await model.ask(path, attempt, prompt, Form(parse, scored=True))
-    return Value(data, not_found=data is None and question.nullable, probability=output.probability, exchange=exchange)
+    probability = output.probability
+    if isinstance(data, str) and probability is not None and probability < question.thresholds.get(data, 0):
+        others = ValueType.of({"enum": [label for label in question.returns.labels or () if label != data]})
+        template = label_template(others) if listed else answer_template(others, question.nullable, question.key)
+        prompt = await exchange.prompt(template, listed)
+        data, output = await model.ask(f"{path}n", attempt, prompt, Form(parse, scored=True))
+        probability = output.probability and output.probability * (1 - probability)
+    return Value(data, not_found=data is None and question.nullable, probability=probability, exchange=exchange)
 
 
 async def _write(exchange: Exchange, path: str, attempt: Attempt) -> Value:

@@ -14,7 +14,7 @@ from treadle.engine.prompts.room import answer_room
 from treadle.engine.prompts.wording import say, with_system
 from treadle.grammars import jsontext
 from treadle.grammars.descriptions import noted
-from treadle.grammars.instructions import Example
+from treadle.grammars.instructions import Example, Layout
 from treadle.grammars.shapes import Shape, Style, draft_of, shape_of
 from treadle.grammars.steps import SHORT_TEXT, answer_template
 from treadle.grammars.template import Template
@@ -52,6 +52,8 @@ class Question:
     sought: str = ""
     """What the material is searched for, if the answer is only a quote that tells it."""
     style: Style = _WHOLE
+    layout: Layout | None = None
+    thresholds: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def shape(self) -> Shape:
@@ -102,7 +104,8 @@ class Question:
     def lists(self) -> bool:
         """Whether the prompt is a list of short texts to label, since chat turn markers would be much of the work."""
         is_short = all(isinstance(example.input, str) and len(example.input) <= SHORT_TEXT for example in self.examples)
-        return self.key == "label" and self.returns.kinds == {"string"} and is_short
+        is_listed = self.layout == "list" if self.layout else is_short
+        return self.key == "label" and self.returns.kinds == {"string"} and is_listed
 
     def _turn(self, material: str) -> str:
         if material and self.key == "label":
@@ -126,7 +129,7 @@ class Question:
             rules, turn = leaf_texts.prose_prompt(whole, further or self.task, self.nullable and not further)
             tokens = [*decoder.chat.opening(with_system(rules, self.system), ()), *encode(turn)]
         elif listed:
-            rules, turn, begun = leaf_texts.listing(start, ((e.input, e.answer) for e in self.examples))
+            rules, turn, begun = leaf_texts.listing(start, ((as_text(e.input), e.answer) for e in self.examples))
             opening = decoder.chat.opening(with_system(rules, self.system), (), turn, block, begun)
             tokens = [*opening, *encode(leaf_texts.listed(material))]
         else:

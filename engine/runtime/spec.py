@@ -15,6 +15,7 @@ from treadle.engine.data.frames import answer_type
 from treadle.engine.data.table import Table
 from treadle.engine.interpreter.chain.checks import Check
 from treadle.engine.interpreter.checker import Checker
+from treadle.engine.interpreter.output_cache import OutputCache
 from treadle.engine.runtime.resources import Resources
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Grants, Routine
@@ -50,6 +51,8 @@ class Caller:
     """What was left out or changed when the inputs were read from their files."""
     earlier_effects: Sequence[Effect] = ()
     """The calls with effects that the run's batch row made before it was mended."""
+    outputs: OutputCache | None = None
+    """The outputs that the run shares with the other rows of its batch."""
 
 
 @dataclass(frozen=True)
