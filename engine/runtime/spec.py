@@ -53,6 +53,8 @@ class Caller:
     """The calls with effects that the run's batch row made before it was mended."""
     outputs: OutputCache | None = None
     """The outputs that the run shares with the other rows of its batch."""
+    on_text: Callable[[str], None] | None = None
+    """Is given each piece of a conversation's reply as it is written."""
 
 
 @dataclass(frozen=True)
