@@ -12,8 +12,8 @@ from pathlib import Path
 from treadle.engine.core.threads import detached
 from treadle.grammars.errors import StoreError, UsageError
 
-FORMAT = 2
-"""The store's format. Format 2 only adds fields to events, so a store of format 1 needs only the new number."""
+FORMAT = 3
+"""The store's format. A store of an earlier one gets this number when it is first written to."""
 _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
 _LOG_PAGES = 1000

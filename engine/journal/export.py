@@ -32,6 +32,8 @@ def export(history: Sequence[events.Event], name: str | None) -> Program:
     if not isinstance(start, events.RunStarted) or not isinstance(end, events.FrameClosed) or end.path or end.error:
         raise UsageError("only a run that is done can be exported")
     request = start.request
+    if request.conversation:
+        raise UsageError("a conversation has no steps to export")
     if request.mode == "reason":
         raise UsageError('a chain has no steps to export; in a program, a call with "reason": true runs one')
     if request.program:

@@ -102,6 +102,17 @@ class Store:
             query = "SELECT name FROM runs WHERE name >= ? AND name < ? ORDER BY key"
             return [name for (name,) in connection.execute(query, (prefix, f"{prefix}\U0010ffff"))]
 
+    def resolve(self, run_id: str) -> str:
+        """The name of the run with this name, or else of the one run that has this id in some scope."""
+        if not self.path.exists() or self.status(run_id):
+            return run_id
+        with self._database.transaction() as connection:
+            query = "SELECT name FROM runs WHERE name = scope || '/' || ? ORDER BY key LIMIT 5"
+            names: list[str] = [name for (name,) in connection.execute(query, (run_id,))]
+        if len(names) > 1:
+            raise UsageError(f"several runs have the id {run_id}; give a whole name, such as {' or '.join(names)}")
+        return names[0] if names else run_id
+
     def check(self) -> None:
         """Raises StoreError unless the file is sound and can be written."""
         self._database.check()

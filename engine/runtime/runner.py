@@ -181,6 +181,8 @@ class Runner:
     def _end(self, value: Value, status: Status, error: str | None) -> Result:
         self._resources.sandbox.forget(self._spec.limits)
         seconds, problem = self._clock() - self._began, self._problem
+        if status == "paused" and (others := len(self._context.pending) - 1) > 0:
+            error = f"{error} (and {others} more, which `pending` lists)"
         result = Result(
             id=self._spec.id,
             status=status,

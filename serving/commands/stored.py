@@ -48,7 +48,7 @@ def show(
     from treadle.serving.viewer import page, text
 
     with Store(store) as stored:
-        history = stored.history(run_id)
+        history = stored.history(stored.resolve(run_id))
     if html:
         output.write_page(html, page.render(history))
     elif path := at or step:
@@ -69,7 +69,7 @@ def export(
 
     output.check_targets(None, target)
     with Store(store) as stored:
-        output.write_program(stored.export(run_id, name), target)
+        output.write_program(stored.export(stored.resolve(run_id), name), target)
 
 
 def delete(
@@ -82,5 +82,5 @@ def delete(
     from treadle.serving import arguments, output
 
     with Store(store) as stored:
-        count = stored.delete(*run_ids or (), older_than=arguments.age(older_than))
+        count = stored.delete(*map(stored.resolve, run_ids or ()), older_than=arguments.age(older_than))
     output.note(f"deleted {count} run{'s' * (count != 1)}")

@@ -1,15 +1,17 @@
 """The runs in progress: admitting them, waiting for them, cancelling them and taking them up after a restart."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result, Usage
 from treadle.engine.core.settings import Limits
+from treadle.engine.data.table import Table
 from treadle.engine.journal.history import INTERRUPTED
 from treadle.engine.journal.store import scoped
 from treadle.engine.runtime.resources import Resources
@@ -37,6 +39,8 @@ class Active:
     background: bool
     begun: asyncio.Event = field(default_factory=asyncio.Event)
     waiters: int = 0
+    heard: float = field(default_factory=time.monotonic)
+    """When the run had its last event."""
     task: asyncio.Task[Result] = field(init=False)
 
 
@@ -77,6 +81,7 @@ class Service:
 
         def listen(event: events.Event) -> None:
             measure(event)
+            run.heard = time.monotonic()
             if isinstance(event, events.RunStarted | events.RunResumed):
                 run.begun.set()
 
@@ -95,10 +100,25 @@ class Service:
         self._counts[run.background] += 1
         return run
 
-    def start(self, owner: str, request: RunRequest, background: bool) -> Active | None:
+    async def submit(self, owner: str, request: RunRequest, background: bool, **given: Any) -> Active | None:
+        return self.start(owner, request, background, **given)
+
+    async def resubmit(
+        self, owner: str, run_id: str, limits: Any, background: bool, decision: Decision | None = None
+    ) -> Active:
+        return self.resume(owner, run_id, limits, background, decision)
+
+    def quiet_seconds(self, owner: str, run_id: str) -> float:
+        """How long ago a run that is in progress here had its last event."""
+        run = self._active.get(scoped(owner, run_id))
+        return time.monotonic() - run.heard if run else 0.0
+
+    def start(self, owner: str, request: RunRequest, background: bool, **given: Any) -> Active | None:
         """Starts a run, or gives the one in progress under its id. None if that run is stored and not in progress."""
         request = request.model_copy(update={"limits": self.lowered(request.limits)})
-        asked = jsontext.fingerprint(_in_order(request.model_dump(mode="json", exclude={"id"})))
+        inputs = {key: data.fingerprint if isinstance(data, Table) else data for key, data in request.inputs.items()}
+        plain = request.model_copy(update={"inputs": inputs}).model_dump(mode="json", exclude={"id"})
+        asked = jsontext.fingerprint(_in_order(plain))
         if request.id:
             run = self._active.get(name := scoped(owner, request.id))
             if run or self.store.status(name):
@@ -107,7 +127,9 @@ class Service:
                 return run
         request = request.model_copy(update={"id": (run_id := request.id or new_id())})
         return self._launch(
-            owner, Active(run_id, asked, background), lambda caller: run_request(self.resources, request, caller)
+            owner,
+            Active(run_id, asked, background),
+            lambda caller: run_request(self.resources, request, replace(caller, **given)),
         )
 
     def resume(
