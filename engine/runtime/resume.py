@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
-from treadle.engine.core.results import Pending, Result
+from treadle.engine.core.results import Result
 from treadle.engine.core.settings import Limits
 from treadle.engine.journal import rewinding
 from treadle.engine.journal.history import History, Stored
@@ -24,9 +24,9 @@ from treadle.grammars.instructions import Program
 
 @dataclass(frozen=True)
 class Decision:
-    """A person's decision on the call at `step`, or on all the calls that wait."""
+    """A person's decision on the call at `step`, on those at a list of steps, or on all the calls that wait."""
 
-    step: str | None = None
+    step: str | Sequence[str] | None = None
     refusal: str | None = None
     """The reason for refusing the call, which may be empty. None allows the call."""
     result: tuple[Any, ...] = ()
@@ -76,9 +76,12 @@ async def resume(
 
 
 def _decided(history: History, decision: Decision) -> Iterator[events.Event]:
-    waiting: list[Pending] = [call for call in history.result.pending if decision.step in (None, call.step)]
-    if not waiting:
-        raise Conflict(f"the run {history.name} has no call waiting{f' at step {decision.step}' * bool(decision.step)}")
+    pending = {call.step: call for call in history.result.pending}
+    steps = pending if decision.step is None else [decision.step] if isinstance(decision.step, str) else decision.step
+    if unknown := [step for step in steps if step not in pending]:
+        raise Conflict(f"the run {history.name} has no call waiting at step {unknown[0]}")
+    if not (waiting := [pending[step] for step in dict.fromkeys(steps)]):
+        raise Conflict(f"the run {history.name} has no call waiting")
     if decision.result and [call.reason for call in waiting] not in (["interrupted"], ["repeat"]):
         raise UsageError("a result can be given only for one call that may already have taken effect: name its step")
     begun = {event.path: number for number, _, event in history.standing if isinstance(event, events.ToolStarted)}
@@ -119,9 +122,11 @@ async def fork(
 ) -> Result:
     store = resources.required_store()
     origin = store.history(scoped(caller.scope, run_id))
-    if not (node := Tree(origin)[step]).stack:
-        raise UsageError(f"{step} is not an instruction; a loop's item starts with the step {step}/0")
-    kept = rewinding.before(origin, step)
+    if (node := Tree(origin)[step]).item is not None and node.children:
+        node = next((child for child in node.children if child.path == f"{step}/0"), node.children[0])
+    if not node.stack:
+        raise UsageError(f"no instruction began at {step}: fork at the step before it or around it")
+    kept = rewinding.before(origin, step := node.path)
     if unknown := amendments.variables.keys() - (known := node.before):
         raise UsageError(f"there is no variable {min(unknown)} at step {step}; there are: {', '.join(known) or 'none'}")
     spec = await _spec(resources, name or new_id(), origin, amendments, caller)
