@@ -63,6 +63,8 @@ def _ways_on(result: Result, name: str) -> Iterator[str]:
             yield f"waiting at step {call.step}, about {tokens:,} tokens: {plan}"
         else:
             yield f"waiting at step {call.step}: {call.tool}({jsontext.dump(call.arguments)})"
+    if len(result.pending) > 1:
+        yield f"{len(result.pending)} calls wait. A decision is for all of them, or with --at STEP for one."
     if result.pending:
         known = " --result JSON says that it took effect." * any(
             c.reason in ("interrupted", "repeat") for c in result.pending
@@ -139,5 +141,5 @@ def _save_items(result: Result, path: Path) -> None:
         raise UsageError("it had no loop, and no query with a leaf")
     outer = [loop for loop in result.loops if ":" not in loop.path]
     for number, loop in enumerate(outer, 1):
-        target, rows = path.with_stem(f"{path.stem}-{number}") if number > 1 else path, loop.table()
-        write_rows(rows, target)
+        target = path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+        write_rows(loop.table(fields=path.suffix.lower() != ".jsonl"), target)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
-from treadle.engine.core.items import unused
+from treadle.engine.core.items import spread, unused
 from treadle.grammars.errors import Diagnosis, TreadleError, UsageError
 from treadle.grammars.instructions import Program
 from treadle.grammars.jsontext import Rows
@@ -54,14 +54,20 @@ class LoopReport(Record):
     results: list[Any] = Field([], exclude=True, repr=False)
     probabilities: list[float | None] = Field([], exclude=True, repr=False)
 
-    def table(self) -> list[dict[str, Any]]:
-        """Each item's own columns, then its `answer`, `probability` and `note`, renamed if the item has those."""
+    def table(self, fields: bool = False) -> list[dict[str, Any]]:
+        """Each item's own columns, then its `answer`, `probability` and `note`, renamed if the item has those.
+
+        With `fields`, answers that are objects get a column for each field.
+        """
         rows = [row if isinstance(row, Mapping) else {"item": row} for row in self.rows]
+        answers = spread(self.results) if fields else [{"answer": result} for result in self.results]
         taken = {key for row in rows for key in row}
-        names = [unused(name, taken) for name in ("answer", "probability", "note")]
+        names: list[str] = []
+        for name in (*(answers[0] if answers else ()), "probability", "note"):
+            names.append(unused(name, {*taken, *names}))
         notes = dict.fromkeys(self.not_found, "not found") | {s.item: f"skipped: {s.reason}" for s in self.skipped}
-        added = zip(self.results, self.probabilities, map(notes.get, range(self.items)), strict=True)
-        return [{**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, added, strict=True)]
+        added = zip(rows, answers, self.probabilities, map(notes.get, range(self.items)), strict=True)
+        return [{**row, **dict(zip(names, (*cells.values(), *rest), strict=True))} for row, cells, *rest in added]
 
 
 PendingReason = Literal["approval", "interrupted", "repeat", "budget"]
@@ -177,3 +183,5 @@ class RowResult(Result):
     line: int
     run: str | None = None
     """The name of the row's run in the store."""
+    answered_by: Literal["model", "classifier"] | None = _IF_GIVEN
+    """Who gave the answer, in a job with `agreement`."""
