@@ -53,13 +53,13 @@ class Guard:
     async def _body(self, headers: Headers, receive: Receive) -> bytes | None:
         if int(headers.get("content-length", 0)) > self._max_body:
             return None
-        data = bytearray()
+        chunks, size = [], 0
         message: Message = {"more_body": True}
         while message.get("more_body"):
-            data += (message := await receive()).get("body", b"")
-            if len(data) > self._max_body:
+            chunks.append((message := await receive()).get("body", b""))
+            if (size := size + len(chunks[-1])) > self._max_body:
                 return None
-        return bytes(data) if message["type"] == "http.request" else None
+        return b"".join(chunks) if message["type"] == "http.request" else None
 
 
 def _is_from_a_page(headers: Headers) -> bool:

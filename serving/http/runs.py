@@ -53,7 +53,7 @@ class Resumption(Closed):
 
 
 class Approval(Resumption):
-    at: str | None = None
+    at: str | list[str] | None = None
     refuse: bool | str = False
     result: Any = None
 
@@ -71,7 +71,7 @@ async def create(request: Request) -> Response:
     asked = RunRequest.model_construct(
         body.model_fields_set - {"background"}, **{key: getattr(body, key) for key in RunRequest.model_fields}
     )
-    if run := service.start(owner, asked, body.background):
+    if run := await service.submit(owner, asked, body.background):
         return await _answer(request, run, body.background)
     return reply(await service.result(owner, str(body.id)))
 
@@ -115,14 +115,15 @@ async def cancel(request: Request, run_id: str) -> Response:
 async def resume(request: Request, run_id: str) -> Response:
     """Goes on with a run that did not finish."""
     (service, owner), body = asker(request), await parsed(request, Resumption)
-    return await _answer(request, service.resume(owner, run_id, body.limits, body.background), body.background)
+    run = await service.resubmit(owner, run_id, body.limits, body.background)
+    return await _answer(request, run, body.background)
 
 
 @router.post("/{run_id}/approve", response_model=Result, responses=_BEGUN, openapi_extra=takes(Approval))
 async def approve(request: Request, run_id: str) -> Response:
     """Allows or refuses the calls that a paused run waits for, and goes on with it."""
     (service, owner), body = asker(request), await parsed(request, Approval)
-    run = service.resume(owner, run_id, body.limits, body.background, decision_from(body.as_json()))
+    run = await service.resubmit(owner, run_id, body.limits, body.background, decision_from(body.as_json()))
     return await _answer(request, run, body.background)
 
 
@@ -145,22 +146,25 @@ async def follow(
     """The run's events as server-sent events, until it stops. `Last-Event-ID` or `after` rejoins the stream."""
     service, owner = asker(request)
     name, first = scoped(owner, run_id), (after if last_event_id is None else last_event_id) + 1
-    history = await asyncio.to_thread(service.store.history, name, first)
+
+    def read(number: int) -> tuple[str, int, bool]:
+        """The events from this number on, the number after them, and whether more may come."""
+        found = service.store.history(name, number)
+        return "".join(_sent(*stored) for stored in found.everything), number + len(found.everything), found.live
+
+    beginning = await asyncio.to_thread(read, first)
 
     async def parts() -> AsyncIterator[str]:
-        found, number, quiet_since = history, first, time.monotonic()
+        (text, number, is_live), quiet_since = beginning, time.monotonic()
         while True:
-            if found.everything:
-                yield "".join(_sent(*stored) for stored in found.everything)
-                number, quiet_since = found.everything[-1].number + 1, time.monotonic()
-            elif time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS:
-                yield ": waiting\n\n"
+            if text or time.monotonic() - quiet_since > KEEP_ALIVE_SECONDS:
+                yield text or ": waiting\n\n"
                 quiet_since = time.monotonic()
-            if not found.live:
+            if not is_live:
                 return
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                found = await asyncio.to_thread(service.store.history, name, number)
+                text, number, is_live = await asyncio.to_thread(read, number)
             except UnknownRun:
                 return
 
