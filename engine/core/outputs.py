@@ -37,6 +37,10 @@ class Output:
     capped: bool = False
     seconds: float = 0.0
     """How long the output took, with the wait for a slot."""
+    waited: float = 0.0
+    """The part of `seconds` that it waited for a slot."""
+    stop: str | None = None
+    """The stop string that ended a plain text."""
     scores: list[tuple[int, int, float | None]] = field(default_factory=list)
     """If scores were asked for: where in the text each choice was made, and its probability if that is known."""
 

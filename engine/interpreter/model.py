@@ -71,7 +71,9 @@ class ModelClient:
     async def decoder(self) -> Decoder:
         if not self._decoder:
             async with self._starting:
-                self._decoder = self._decoder or await self.start()
+                if not self._decoder:
+                    started = await self.start()
+                    self._decoder = started.thinker if self.thinking else started
         return self._decoder
 
     async def ask(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
@@ -120,7 +122,7 @@ class ModelClient:
         `presumed` is the answer that changes nothing. With `cases`, the model's leaning to one answer is taken out.
         """
         decoder = await self.decoder()
-        prompt = turn + decoder.chat.reply
+        prompt = decoder.chat.ended(turn) + decoder.chat.reply
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
@@ -134,6 +136,7 @@ class ModelClient:
     async def reply_to(self, path: str, attempt: Attempt, turn: list[int]) -> list[int]:
         """A prompt whose user turn is complete, continued through any thinking to where the answer starts."""
         decoder = await self.decoder()
+        turn = decoder.chat.ended(turn)
         if not self.thinking:
             return turn + decoder.chat.reply
         prompt = turn + decoder.chat.thinking_reply

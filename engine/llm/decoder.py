@@ -1,11 +1,13 @@
 """Jump-forward decoding: fixed text goes into the prompt, and the engine is asked only for real choices."""
 
 import asyncio
+import copy
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os.path import commonprefix
 from statistics import median
 from typing import Any
@@ -13,7 +15,6 @@ from typing import Any
 from treadle.engine.core.outputs import Cost, Output
 from treadle.engine.llm.admission import Admission
 from treadle.engine.llm.backends.protocol import MAX_ALLOWED, MAX_SCORED, Backend, Chunk, Request
-from treadle.engine.llm.chat import THINK_CLOSE
 from treadle.engine.llm.prose import Prose, Text
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.lark import to_lark
@@ -85,28 +86,43 @@ class Decoder:
         decoded = _TOKEN_COST + self.profile.pass_cost / max(self.admission.load, 1)
         return forced * decoded > forced + stale + _REQUEST_COST
 
-    async def decode(self, prompt: Sequence[int], template: Template, sampling: Sampling) -> Output:
-        began = time.perf_counter()
+    @cached_property
+    def thinker(self) -> "Decoder":
+        """This decoder, for prompts with thinking on."""
+        view = copy.copy(self)
+        view.chat = self.chat.thinker
+        return view
+
+    @asynccontextmanager
+    async def _admitted(self, sampling: Sampling) -> AsyncIterator[Output]:
+        """An output to write while it holds a slot, with its times."""
+        began, output = time.perf_counter(), Output()
         async with self.admission.slot(sampling.rank):
-            await asyncio.sleep(0)  # lets work that arrived together count towards the load
-            output = await _Draft(self, prompt, template, sampling).finish()
+            output.waited = round(time.perf_counter() - began, 5)
+            yield output
         output.seconds = round(time.perf_counter() - began, 5)
+
+    async def decode(self, prompt: Sequence[int], template: Template, sampling: Sampling) -> Output:
+        async with self._admitted(sampling) as output:
+            await asyncio.sleep(0)  # lets work that arrived together count towards the load
+            await _Draft(self, prompt, template, sampling, output).finish()
         return output
 
     async def think(self, prompt: Sequence[int], budget: int, sampling: Sampling) -> Output:
         """A thought of at most `budget` free tokens, closed so that the answer can follow it."""
-        close = self.vocabulary.encode_template(THINK_CLOSE)
-        output = Output()
-        async with self.admission.slot(sampling.rank):
-            chunk = await self._whole(sampling.request(prompt, [], max_tokens=budget, stop=close), output.cost)
-        thought = [token for token in chunk.tokens if token not in (*close, self.vocabulary.guidance.eos_token)]
-        return replace(output, tokens=self.closed(thought), text=self.vocabulary.decode(thought))
+        output = await self.prose(prompt, sampling, Prose((self.chat.markers.close,), budget, keeps_cut=True))
+        thought = output.tokens[
+            : -1 if output.stop and self.vocabulary.decode(output.tokens[-1:]) == output.stop else None
+        ]
+        return replace(output, tokens=self.closed(self.vocabulary.respelled(thought, output.text)), capped=False)
 
     async def prose(self, prompt: Sequence[int], sampling: Sampling, prose: Prose) -> Output:
         """Plain text, which goes on until the model ends its turn or `prose` ends it."""
-        began, output, text, is_whole = time.perf_counter(), Output(), Text(prose), False
-        room = self.profile.context - len(prompt)
-        async with self.admission.slot(sampling.rank):
+        stops = [stop for stop in (*prose.stop, self.chat.ending) if stop]
+        text, is_whole, room = Text(replace(prose, stop=tuple(stops))), False, self.profile.context - len(prompt)
+        whole_tokens = [tokens[0] for tokens in map(self.vocabulary.encode_template, stops) if len(tokens) == 1]
+        plan = {"stop": whole_tokens[:_MAX_STOPS], "streamed": bool(prose.listener or stops)}
+        async with self._admitted(sampling) as output:
             while not (is_whole or output.problem):
                 if len(output.tokens) == prose.max_tokens:
                     is_whole = output.capped = True
@@ -115,10 +131,11 @@ class Decoder:
                 elif _is_circling(output.tokens, _PROSE_SLICE * sampling.cap_scale // 2):
                     output.problem, output.capped = "the text went round in circles", True
                 else:
-                    streamed = bool(prose.listener or any(prose.stop))
-                    request = sampling.request(prompt, output.tokens, max_tokens=most, streamed=streamed)
+                    request = sampling.request(prompt, output.tokens, max_tokens=most, **plan)
                     is_whole = await self._write(request, text, output)
-        output.text, output.seconds = text.finish(), round(time.perf_counter() - began, 5)
+        if output.problem and prose.keeps_cut:
+            output.problem, output.capped = None, True
+        output.text, output.stop = text.finish(), text.stop
         return output
 
     async def _write(self, request: Request, text: Text, output: Output) -> bool:
@@ -131,23 +148,22 @@ class Decoder:
                 output.cost.cached_tokens = cached + chunk.cached
                 output.cost.decoded_tokens += len(chunk.tokens)
                 for token in chunk.tokens:
-                    if not self.vocabulary.is_text(token):
+                    if not self.vocabulary.is_prose(token):
+                        text.end_at(b"".join(self.vocabulary.pieces[token : token + 1]))
                         return True
                     output.tokens.append(token)
                     text.add(self.vocabulary.pieces[token])
-                    if text.stopped:
+                    if text.stop:
                         return True
         return len(output.tokens) < request.written + request.max_tokens
 
     async def odds(self, prompt: Sequence[int], presumed: bool, sampling: Sampling) -> tuple[float, Output]:
         """The log odds that the reply starts with Yes rather than No, and an output that holds only their cost."""
-        began, output = time.perf_counter(), Output()
         yes, no = (self.vocabulary.fixed(word.encode())[0] for word in (YES, NO))
         plan = {"max_tokens": 1, "allowed": [yes, no] if presumed else [no, yes], "scored": True, "is_check": True}
-        async with self.admission.slot(sampling.rank):
+        async with self._admitted(sampling) as output:
             chunk = await self._whole(replace(sampling, temperature=0.0).request(prompt, [], **plan), output.cost)
         scores = chunk.logprobs or dict.fromkeys(chunk.tokens, 0.0)
-        output.seconds = round(time.perf_counter() - began, 5)
         return max(-_MOST_ODDS, min(scores.get(yes, -math.inf) - scores.get(no, -math.inf), _MOST_ODDS)), output
 
     async def leaning(self, cases: Callable[[], Iterable[tuple[Sequence[int], bool]]]) -> float:
@@ -176,7 +192,7 @@ class Decoder:
         return whole
 
     def closed(self, thought: list[int]) -> list[int]:
-        return [*thought, *self.vocabulary.encode_template(THINK_CLOSE), *self.vocabulary.encode("\n\n")]
+        return [*thought, *self.chat.thought_end]
 
 
 def _is_circling(tokens: list[int], least: int = _CIRCLING_TOKENS) -> bool:
@@ -199,13 +215,15 @@ def _probability(token: int, allowed: Sequence[int] | None, logprobs: Mapping[in
 class _Draft:
     """One output while it is written."""
 
-    def __init__(self, decoder: Decoder, prompt: Sequence[int], template: Template, sampling: Sampling) -> None:
+    def __init__(
+        self, decoder: Decoder, prompt: Sequence[int], template: Template, sampling: Sampling, output: Output
+    ) -> None:
         self.decoder = decoder
         self.vocabulary = decoder.vocabulary
         self.prompt = prompt
         self.sampling = sampling
         self.cursor = Cursor.start(template)
-        self.output = Output()
+        self.output = output
         self.stops_misled = False
 
     @property

@@ -40,6 +40,7 @@ class Vocabulary:
         self._trusted = Tokenizer.from_str(json.dumps(spec))
         self._plain = Tokenizer.from_str(json.dumps({**spec, "added_tokens": []}))
         self._added = {token["id"]: token["content"].encode() for token in spec["added_tokens"]}
+        self._special = {token["id"] for token in spec["added_tokens"] if token["special"]}
         self.guidance = LLTokenizer(tokenizer_json, eos_token=end_token)
         self.fixed = lru_cache(maxsize=50_000)(self._fixed)
         self._block = lru_cache(maxsize=2048)(self.decode)
@@ -74,6 +75,10 @@ class Vocabulary:
     def is_text(self, token: int) -> bool:
         """Whether a token stands for text, and is no control token."""
         return token < len(self.pieces) and not self.guidance.is_special_token(token)
+
+    def is_prose(self, token: int) -> bool:
+        """Whether plain text can hold a token. Some vocabularies have added tokens for such text as `<code>`."""
+        return self.is_text(token) or (token in self._added and token not in self._special)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.pieces.__getitem__, tokens)).decode(errors="replace")

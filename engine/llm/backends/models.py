@@ -53,9 +53,9 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def render(tokenizer: Any, messages: list[dict[str, str]], reply: bool, thinking: bool) -> str:
+def render(tokenizer: Any, messages: list[dict[str, str]], reply: bool, thinking: bool, tools: Any = None) -> str:
     options = {"add_generation_prompt": reply, "enable_thinking": thinking, "thinking": thinking}
-    return str(tokenizer.apply_chat_template(messages, tokenize=False, **options))
+    return str(tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options))
 
 
 def vocabulary_parts(tokenizer: Any) -> tuple[str, int]:

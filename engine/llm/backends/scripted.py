@@ -46,7 +46,7 @@ _KEY_ORDER = (
     *("with", "steps", "returns", "why", "expr", "message", "value", DONE, UNSEEN, "error"),
 )
 _RETURN, _IS_DONE = b'{"op": "return"', f', "{DONE}": true}}\n'.encode()
-_LEAF, _EDIT = (b'{"answer"', b'{"label"', b'{"quote"'), b'{"hypothesis"'
+_LEAF, _EDIT = (b'{"answer"', b'{"label"', b'{"quote"'), (b'{"hypothesis"', b'{"name"')
 _NUMBER = re.compile(rb'(?:(?<=": )|(?<=, )|(?<=\[))-?[0-9][0-9.e+-]*(?=[],}]|$)')
 _ESCAPED = re.compile(rb"(?<!\\)\\u00(3c|5b)")
 
@@ -62,7 +62,7 @@ def builtin_chat() -> Chat:
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens([_START, _END])
 
-    def render(messages: list[dict[str, str]], reply: bool, thinking: bool) -> str:
+    def render(messages: list[dict[str, str]], reply: bool, thinking: bool, tools: Any) -> str:
         turns = "".join(f"{_START}{message['role']}\n{message['content']}{_END}\n" for message in messages)
         return turns + (f"{_START}assistant\n" if reply else "")
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,8 @@ class CachedTokenizer:
             return str(self._recall(key, lambda tokenizer: models.render(tokenizer, *shape)))
 
         chat = Chat(Vocabulary(*self._recall("vocabulary", models.vocabulary_parts)), render)
-        for count in range(_USUAL_EXAMPLES * (not self._saved)):
-            chat.opening("", (("", ""),) * count)
+        if len(self._known) > self._saved:
+            for mode, count in product([chat, chat.thinker] if chat.can_think else [chat], range(_USUAL_EXAMPLES)):
+                mode.opening("", (("", ""),) * count)
         self._save()
         return chat
