@@ -5,11 +5,13 @@ import math
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
 from treadle.engine.core import events
 from treadle.engine.core.outputs import Output, Randomness
 from treadle.engine.interpreter.budget import Budget
+from treadle.engine.interpreter.output_cache import OutputCache
 from treadle.engine.interpreter.retries import Attempt, Discarded, Retries
 from treadle.engine.journal.log import RunLog
 from treadle.engine.journal.replay_cache import ValueDifference
@@ -63,6 +65,7 @@ class ModelClient:
     """The run's place in the queue for the engine."""
     salt: str
     randomness: Randomness = field(default_factory=Randomness)
+    outputs: OutputCache = field(default_factory=OutputCache)
 
     def __post_init__(self) -> None:
         self._starting = asyncio.Lock()
@@ -95,10 +98,11 @@ class ModelClient:
             sampling = self._sampling(path, attempt, form.randomness)
             if template:
                 sampling = replace(sampling, scored=form.scored, list_scale=form.list_scale)
-                work = decoder.decode(tokens, template, sampling)
+                work = partial(decoder.decode, tokens, template, sampling)
             else:
-                work = decoder.prose(tokens, sampling, replace(form.prose, stop=(*form.prose.stop, form.ending)))
-            problem = (output := await work).problem
+                prose = replace(form.prose, stop=(*form.prose.stop, form.ending))
+                work = partial(decoder.prose, tokens, sampling, prose)
+            problem = (output := await self.outputs.get(tokens, template or prose, sampling, work)).problem
             try:
                 parsed.extend(() if problem else [form.parse(output.text)])
             except ValueError as error:
@@ -122,13 +126,17 @@ class ModelClient:
         `presumed` is the answer that changes nothing. With `cases`, the model's leaning to one answer is taken out.
         """
         decoder = await self.decoder()
-        prompt = decoder.chat.ended(turn) + decoder.chat.reply
+        prompt, sampling = decoder.chat.ended(turn) + decoder.chat.reply, self._sampling(path, Attempt())
+
+        async def scored() -> Output:
+            odds, output = await decoder.odds(prompt, presumed, sampling)
+            odds -= await decoder.leaning(cases) if cases and abs(odds) < _BEYOND_DOUBT else 0
+            output.text, output.probability = YES if odds > 0 else NO, 1 / (1 + math.exp(-odds))
+            return output
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
-            odds, output = await decoder.odds(prompt, presumed, self._sampling(path, Attempt()))
-            odds -= await decoder.leaning(cases) if cases and abs(odds) < _BEYOND_DOUBT else 0
-            output.text, output.probability = YES if odds > 0 else NO, 1 / (1 + math.exp(-odds))
+            output = await self.outputs.get(prompt, (presumed, bool(cases)), sampling, scored)
             return self._paid(events.Decoded(path, output, None, decoder.vocabulary.in_pieces(prompt), prompt))
 
         return (await self.log.memoize(events.Decoded, path, decode)).output.probability or 0.0
@@ -143,7 +151,8 @@ class ModelClient:
 
         async def think() -> events.Decoded:
             self.budget.check_tokens()
-            thought = await decoder.think(prompt, self.thinking, self._sampling(path, attempt))
+            work = partial(decoder.think, prompt, self.thinking, sampling := self._sampling(path, attempt))
+            thought = await self.outputs.get(prompt, self.thinking, sampling, work)
             return self._paid(events.Decoded(f"{path}?", thought, None, decoder.vocabulary.in_pieces(prompt), prompt))
 
         decoded = await self.log.memoize(events.Decoded, f"{path}?", think)
