@@ -135,6 +135,8 @@ class StepFinished(Event):
     limit: bool = False
     calls: Sequence[str] = ()
     """The tool calls that a failed step made, by path."""
+    waited: float | None = None
+    """The seconds that the step waited for a free worker of the sandbox or of SQL."""
 
 
 @dataclass(frozen=True, slots=True)
