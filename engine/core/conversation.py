@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field, model_validator
 from treadle.grammars.instructions import Closed, usable_type
 from treadle.grammars.types import ValueType
 
+MAX_TOOLS = 512
+
 
 def _arguments_type(schema: dict[str, Any]) -> dict[str, Any]:
     if "object" not in ValueType.of(schema).kinds:
@@ -43,7 +45,7 @@ class Conversation(Closed):
     """The messages so far, the tools that the client offers, and how the reply is written."""
 
     messages: list[Message] = Field(min_length=1)
-    tools: list[ClientTool] = Field([], max_length=512)
+    tools: list[ClientTool] = Field([], max_length=MAX_TOOLS)
     must_call: bool = False
     parallel: bool = True
     """The model may ask for several calls at once."""

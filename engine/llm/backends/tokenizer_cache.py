@@ -8,7 +8,6 @@ from contextlib import suppress
 from datetime import date
 from functools import cached_property
 from importlib.metadata import version
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from platformdirs import user_cache_path
 
 from treadle.engine.llm.backends import models
 from treadle.engine.llm.chat import Chat
+from treadle.engine.llm.turns import Turns
 from treadle.engine.llm.vocabulary import Vocabulary
 
 _USUAL_EXAMPLES = 32
@@ -68,7 +68,9 @@ class CachedTokenizer:
 
         chat = Chat(Vocabulary(*self._recall("vocabulary", models.vocabulary_parts)), render)
         if len(self._known) > self._saved:
-            for mode, count in product([chat, chat.thinker] if chat.can_think else [chat], range(_USUAL_EXAMPLES)):
-                mode.opening("", (("", ""),) * count)
+            for mode in [chat, chat.thinker] if chat.can_think else [chat]:
+                Turns.of(mode)
+                for count in range(_USUAL_EXAMPLES):
+                    mode.opening("", (("", ""),) * count)
         self._save()
         return chat

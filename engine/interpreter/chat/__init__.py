@@ -1,0 +1,1 @@
+"""Taking the next turn in a conversation."""
