@@ -24,14 +24,14 @@ AVAILABLE = frozenset(
 )
 _READ_ONLY = frozenset((*METHODS, *dir(str), *dir(frozenset), *dir(int), *dir(float)))
 _INTERACTIVE = {"copyright", "credits", "display", "exit", "get_ipython", "help", "license", "quit"}
-_RESERVED = frozenset((*keyword.kwlist, *dir(builtins), *HELPERS)) - _INTERACTIVE
+RESERVED = frozenset((*keyword.kwlist, *dir(builtins), *HELPERS)) - _INTERACTIVE
 
 
 def check_name(name: str) -> str:
     """Returns `name` if a variable can have it, else raises ValueError."""
     if not name.isidentifier() or name.startswith("_") or unicodedata.normalize("NFKC", name) != name:
         raise ValueError(f"{name!r} cannot name a variable: use letters, digits and underscores, from a letter")
-    if name in _RESERVED:
+    if name in RESERVED:
         raise ValueError(f"{name!r} cannot name a variable: it is a Python keyword or built-in")
     return name
 

@@ -1,22 +1,16 @@
 """The application: its routes, and what it says about itself."""
 
-from importlib.metadata import version
-from importlib.resources import files
-from typing import Any
+import asyncio
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.utils import get_openapi
-from fastapi.responses import HTMLResponse, PlainTextResponse
-from jinja2 import Template
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
 from treadle.grammars.errors import BackendError, TreadleError
-from treadle.serving.http import errors, openai, runs
-from treadle.serving.http.exchange import BODIES, reply
+from treadle.serving.http import errors, openai, pages, runs, uploads
+from treadle.serving.http.exchange import reply
 from treadle.serving.http.guard import Guard
 from treadle.serving.http.service import Service
 from treadle.serving.http.settings import ServerSettings
@@ -43,29 +37,6 @@ async def metrics(request: Request) -> Response:
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _specification(app: FastAPI) -> dict[str, Any]:
-    found = get_openapi(title="Treadle", version=version("treadle"), routes=app.routes)
-    models: list[type[BaseModel]] = [*BODIES, errors.Refusal]
-    _, bodies = models_json_schema(
-        [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
-    )
-    found["components"]["schemas"] |= bodies["$defs"]
-    found["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    return found | {"security": [{"key": []}]}
-
-
-@router.get("/openapi.json", include_in_schema=False)
-async def openapi(request: Request) -> Response:
-    return reply(_specification(request.app))
-
-
-@router.get("/docs", include_in_schema=False)
-async def docs(request: Request) -> Response:
-    """FastAPI's own page loads its script from a CDN."""
-    template = Template(files(__package__).joinpath("docs.html").read_text("utf-8"), autoescape=True)
-    return HTMLResponse(template.render(_specification(request.app)))
-
-
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
@@ -78,8 +49,9 @@ async def _refuse(request: Request, error: Exception) -> Response:
 
 def make_app(service: Service, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
-    app.state.service = service
-    for routes in (runs.router, openai.router, router):
+    app.state.service, app.state.settings = service, settings
+    app.state.readers = asyncio.Semaphore(uploads.READERS)
+    for routes in (runs.router, openai.router, pages.router, router):
         app.include_router(routes, responses=errors.DESCRIBED)
     for kind in (TreadleError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)

@@ -10,6 +10,8 @@ from treadle.serving.http.errors import refusal
 from treadle.serving.http.settings import ServerSettings, is_loopback
 
 KEYLESS = "http"
+_PAGES = ("/", "/docs", "/openapi.json")
+"""These hold no runs, and a browser cannot send a key for them."""
 
 
 def scope_of(key: str) -> str:
@@ -32,10 +34,15 @@ class Guard:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         owner = self._owner(headers) if self._scopes else KEYLESS
+        if self._scopes and scope["path"] in _PAGES:
+            return await self._app(scope, receive, send)
         if not owner:
             problem = (401, "send a valid key, as `Authorization: Bearer KEY`")
-        elif not self._scopes and _is_from_a_page(headers):
-            problem = (403, "a server without a key takes no request from a web page, or under another host name")
+        elif not self._scopes and _is_from_another_site(headers):
+            problem = (
+                403,
+                "a server without a key takes no request from another site's page, or under another host name",
+            )
         elif (data := await self._body(headers, receive)) is None:
             problem = (413, f"the body is larger than {self._max_body} bytes, the server's `max_body`")
         elif data and headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
@@ -62,13 +69,15 @@ class Guard:
         return b"".join(chunks) if message["type"] == "http.request" else None
 
 
-def _is_from_a_page(headers: Headers) -> bool:
-    """Whether a request comes from a web page.
+def _is_from_another_site(headers: Headers) -> bool:
+    """Whether a request comes from a web page that is not the server's own. Another port is another site.
 
     Browsers name the page behind a request. A page that has bent its own name to loopback shows in `Host`.
     """
+    own = f"http://{headers.get('host', '')}"
     try:
-        host = URL(f"//{headers.get('host', '')}").hostname
+        host = URL(own).hostname
     except ValueError:
         return True
-    return not is_loopback(host) or "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
+    is_own = headers.get("origin", own) == own and headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+    return not (is_loopback(host) and is_own)
