@@ -121,6 +121,7 @@ class _Exporter:
                 if call.returns == list(declared.labels):
                     inner["descriptions"] = {label: text for label, text in declared.labels.items() if text}
                     inner["examples"] = [example.as_json() for example in declared.examples]
+                    inner |= declared.model_dump(include={"layout", "thresholds"})
         return step
 
 

@@ -1,8 +1,9 @@
 """Takes one run, new or resumed, from its first step to its result."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from functools import partial
+from typing import Any
 
 from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
@@ -12,10 +13,12 @@ from treadle.engine.data.table import Table
 from treadle.engine.interpreter import agent_loop, programs
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.chain.driver import Chain
+from treadle.engine.interpreter.chat.turn import ChatTurn
 from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.evidence import with_evidence
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import ModelClient
+from treadle.engine.interpreter.output_cache import OutputCache
 from treadle.engine.interpreter.retries import Retries
 from treadle.engine.interpreter.values import Value
 from treadle.engine.journal import export
@@ -81,12 +84,16 @@ class Runner:
         self._chain: Chain | None = None
         self._problem: TreadleError | None = None
         self._context = self._make_context()
+        self._turn: ChatTurn | None = None
+        if conversation := spec.request.conversation:
+            self._turn = ChatTurn(spec.id, self._context, conversation, spec.returns, spec.caller.on_text)
 
     def _make_context(self) -> RunContext:
         spec, caller, resources = self._spec, self._spec.caller, self._resources
         log, budget = RunLog(self._cache, self._record), Budget(spec.limits, self._cache.history)
         retries, rank = Retries(budget, log), resources.next_rank(caller.background)
         earlier = without(caller.earlier_effects, effects_in(self._calls)) if caller.earlier_effects else []
+        thinking, outputs = resources.settings.thinking, caller.outputs or OutputCache()
         return RunContext(
             limits=spec.limits,
             concurrency=resources.settings.concurrency,
@@ -96,7 +103,7 @@ class Runner:
             system="\n\n".join(filter(None, (resources.settings.system, spec.request.system))).strip(),
             sandbox=resources.sandbox,
             sql=resources.sql,
-            model=ModelClient(self._decoder, log, budget, retries, resources.settings.thinking, rank, caller.salt),
+            model=ModelClient(self._decoder, log, budget, retries, thinking, rank, caller.salt, outputs=outputs),
             log=log,
             budget=budget,
             retries=retries,
@@ -116,7 +123,10 @@ class Runner:
                 self._recorder.flush()
         try:
             async with self._deadline:
-                value = await self._interpret()
+                if self._turn:
+                    value = await self._turn.take(self._interpret)
+                else:
+                    value = await self._interpret(self._context, self._spec.request.title, self._spec.inputs)
                 if self._spec.request.evidence:
                     value = await with_evidence(self._context, self._spec.request, value)
         except UsageError as error:  # such as a model that does not load
@@ -132,22 +142,22 @@ class Runner:
             raise
         return self._end(value, "done", None)
 
-    def _interpret(self) -> Awaitable[Value]:
-        spec, run, program = self._spec, self._context, self._spec.request.program
-        for name, data in spec.inputs.items():
+    def _interpret(self, run: RunContext, task: str, given: Mapping[str, Any]) -> Awaitable[Value]:
+        spec, program = self._spec, self._spec.request.program
+        for name, data in given.items():
             if not isinstance(data, Table) and jsontext.size(data) > run.limits.value_bytes:
                 run.budget.refuse("value_bytes", f"the input {name}")
         if spec.written > run.limits.instructions:
             run.budget.refuse("instructions", f"the program has {spec.written} instructions")
         reasons = spec.request.mode == "reason"
-        inputs = {name: Value(data, Corpus(name, data)) for name, data in spec.inputs.items()}
-        frame = Frame(run, inputs, spec.returns, stack=(spec.request.title,), by_model=not (program or reasons))
+        inputs = {name: Value(data, Corpus(name, data)) for name, data in given.items()}
+        frame = Frame(run, inputs, spec.returns, stack=(task,), by_model=not (program or reasons))
         if reasons:
             self._chain = Chain(frame, spec.fields, spec.request.temperature, spec.caller.check)
             return programs.in_frame(frame, self._chain.finish)
         if program:
             return programs.in_frame(frame, lambda: programs.run_program(frame, program.instructions))
-        return programs.in_frame(frame, lambda: agent_loop.run_agent_loop(frame, spec.request.title))
+        return programs.in_frame(frame, lambda: agent_loop.run_agent_loop(frame, task))
 
     async def _decoder(self) -> Decoder:
         """Waits for the engine. The time that the model takes to load counts against no limit."""
@@ -196,6 +206,8 @@ class Runner:
             sources=list(value.sources) if not value.not_found else [],
             loops=list(value.loops),
             state=self._chain.state.model_dump() if self._chain else None,
+            tool_calls=self._turn.tool_calls if self._turn else [],
+            truncated=bool(self._turn and self._turn.truncated),
             diagnosis=problem.diagnosis if isinstance(problem, Unconverged) else None,
             pending=self._context.pending if status == "paused" else [],
             notes=list(self._spec.notes),
