@@ -67,8 +67,10 @@ class _Job:
         checkpoint, source = self.checkpoint, self.batch.source
         columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
         unseen, added = self.batch.config.expected, self.batch.config.columns
+        is_openai = False
         for item in self.batch.items():
             self._total += 1
+            is_openai |= item.is_openai
             columns |= dict.fromkeys(cells_of(item))
             unseen = None if unseen in item.row.cells else unseen
             if item.is_request and item.row.values.keys() & {"returns", "program"}:
@@ -82,7 +84,7 @@ class _Job:
             raise UsageError(f"no row has the known answer {unseen!r}")
         if self._total < checkpoint.count:
             raise Conflict(f"{self.path} has {checkpoint.count} rows, and the input {self._total}: choose another file")
-        self._layout = Layout(self.path, list(columns), source.delimiter, added)
+        self._layout = Layout(self.path, list(columns), source.delimiter, added, is_openai)
         return failed
 
     def prepare(self) -> Path:

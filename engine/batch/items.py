@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from treadle.engine.batch import openai
 from treadle.engine.batch.columns import AnswerColumns
 from treadle.engine.batch.documents import FILE, TEXT
 from treadle.engine.core.requests import RunRequest
@@ -40,6 +41,8 @@ class BatchItem(NamedTuple):
     request: RunRequest | None
     problem: str | None
     is_request: bool = False
+    is_openai: bool = False
+    """It is a line of one of OpenAI's Batch files."""
 
 
 def variable_for(column: str) -> str:
@@ -144,17 +147,21 @@ class BatchConfig:
 
     def item(self, number: int, row: Row, is_table: bool) -> BatchItem:
         values = {key: value for key, value in row.values.items() if key != self.expected}
-        named = next((key for key in row.cells if key.lower() == "id"), None)
+        is_openai = not (is_table or self.task or self.program) and openai.is_request(values)
+        named = openai.ID if is_openai else next((key for key in row.cells if key.lower() == "id"), None)
         row_id = row.cells[named] if named and row.cells[named] is not None else number
         gives_inputs = isinstance(values.get("inputs"), dict) and values.keys() <= _BESIDE_A_TASK
         is_request = not is_table and (self.requests or gives_inputs or not (self.task or self.program))
         request, problem = None, row.problem
         try:
-            if not problem:
+            if is_openai:
+                request = openai.request(values)
+            elif not problem:
                 request = self._requested(values) if is_request else self._about(values, named)
         except ValueError as error:
             problem = f"line {row.line}: {one_line(error)}"
-        return BatchItem(number, row, row_id, jsontext.fingerprint(row.cells)[:16], request, problem, is_request)
+        digest = jsontext.fingerprint(row.cells)[:16]
+        return BatchItem(number, row, row_id, digest, request, problem, is_request, is_openai)
 
     def about_document(self, name: str, text: str) -> RunRequest:
         """The request for one file of a folder. Raises ValueError."""

@@ -45,7 +45,7 @@ class Batch:
                     yield BatchItem(number, row, row.cells[FILE], documents.digest(row.cells[FILE]), None, None)
                     continue
                 item = self.config.item(number, row, self.source.columns is not None)
-                if item.is_request and row.values.get("id") is not None:
+                if item.is_openai or (item.is_request and row.values.get("id") is not None):
                     query = "INSERT INTO ids VALUES (?, ?) ON CONFLICT DO UPDATE SET line = line RETURNING line"
                     if (line := seen.execute(query, (str(item.id), row.line)).fetchone()[0]) != row.line:
                         problem = f"line {row.line}: the id {jsontext.dump(item.id)} is already used in line {line}"

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from pydantic_core import from_json, to_json
 
+from treadle.engine.batch import openai
 from treadle.engine.batch.columns import AnswerColumns
 from treadle.engine.batch.items import BatchItem
 from treadle.engine.core.items import unused
@@ -33,13 +34,17 @@ def changed(path: Path) -> Conflict:
 class Layout:
     """The format of an output file: its header, and how a row's result is written as a line and read back."""
 
-    def __init__(self, path: Path, columns: Sequence[str], delimiter: str, added: AnswerColumns) -> None:
+    def __init__(
+        self, path: Path, columns: Sequence[str], delimiter: str, added: AnswerColumns, is_openai: bool = False
+    ) -> None:
         if (suffix := path.suffix.lower()) not in (".jsonl", ".ndjson", ".csv", ".tsv", *TYPED_SUFFIXES):
             raise UsageError(f"the output must be a .jsonl, .csv, .tsv, .parquet or .arrow file, not {path}")
         self._delimiter = {".csv": ";" if delimiter == ";" else ",", ".tsv": "\t"}.get(suffix)
         self.is_columnar = suffix in TYPED_SUFFIXES
         """The file has no lines, and is written whole at the end."""
-        self._columns, self.added = columns, added
+        if is_openai and (self._delimiter or self.is_columnar):
+            raise UsageError(f"the output for one of OpenAI's Batch files must be a .jsonl file, not {path}")
+        self._columns, self.added, self._is_openai = columns, added, is_openai
         self.header = b""
         if self._delimiter:
             self.header = csv_line([*columns, *added.names(columns)], self._delimiter).encode("utf-8-sig")
@@ -47,6 +52,8 @@ class Layout:
     def line(self, item: BatchItem, result: dict[str, Any]) -> bytes:
         if self.is_columnar:
             return b""
+        if self._is_openai and (item.is_openai or item.problem):
+            return to_json(openai.response(item.number, item.row.values, result)) + b"\n"
         if not self._delimiter:
             return to_json(result) + b"\n"
         cells, added = cells_of(item), self.added.cells(result)

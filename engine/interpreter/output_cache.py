@@ -36,7 +36,7 @@ class OutputCache:
         async with self._locks.setdefault(key := digest.digest(), asyncio.Lock()):
             if known := self._outputs.get(key):
                 self._outputs.move_to_end(key)
-                return replace(known, cost=Cost(), seconds=0.0)
+                return replace(known, cost=Cost(), seconds=0.0, waited=0.0)
             self._outputs[key] = output = await work()
             if len(self._outputs) > _MOST_OUTPUTS:
                 self._outputs.popitem(last=False)
