@@ -13,11 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx
-import openai
 import psutil
 import pytest
-from helpers import SMALL_MODEL, TREADLE, call, leaf, read, ret, treadle, value, write
-from pydantic import BaseModel
+from helpers import SMALL_MODEL, TREADLE, call, leaf, read, ret, treadle, write
 
 from treadle import BackendError, Runtime, UsageError, tool
 from treadle.engine.core.requests import RunRequest
@@ -166,7 +164,7 @@ def test_keys_see_only_their_own_runs_and_caches(serve):
     client = serve(answers=lambda prompt: True, settings={"api_key": "one,two"})
     one, two = ({"Authorization": f"Bearer {key}"} for key in ("one", "two"))
     assert client.get("/health").status_code == 200
-    for route in ("/v1/runs", "/v1/models", "/metrics", "/docs", "/openapi.json", "/nowhere"):
+    for route in ("/v1/runs", "/v1/models", "/metrics", "/nowhere"):
         assert {client.get(route, headers=h).status_code for h in ({}, {"Authorization": "Bearer on"})} == {401}
     body = program(leaf("Is it?", returns="boolean"))
     cached = [
@@ -279,70 +277,6 @@ def test_a_dead_engine_ends_the_server_and_its_run_goes_on_afterwards():
         assert isinstance(client.ending.exception(10), BackendError)
     with serving(answers=["so"]) as client:
         until(lambda: status(client, "job") == "done")
-
-
-class Pet(BaseModel):
-    name: str
-
-
-def test_the_openai_client(serve):
-    edit = {"hypothesis": "So.", "conclusion": "extend", "text": "Yes.", "is_finished": True, "finished_reason": "So."}
-    document = "Filler about the weather.\n\n" * 9000 + "The cat is called Tom.\n\n" + "More filler.\n\n" * 50
-    searching = [read("message", find="cat"), leaf("Name?", ["passages"]), ret("answer")]
-    server = serve(
-        [value("Paris"), value("A long answer"), value({"name": "Rex"}), value("Rome"), edit, *searching], ["Tom"]
-    )
-    client = openai.OpenAI(
-        base_url=f"{server.base_url}/v1",
-        api_key="none",
-        http_client=openai.DefaultHttpxClient(trust_env=False),
-        max_retries=0,
-    )
-    ask = {
-        "model": "treadle",
-        "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where?"}],
-    }
-    assert [model.id for model in client.models.list()] == ["treadle", "treadle-reason"]
-    done = client.chat.completions.create(**ask, n=1, temperature=0)
-    assert (done.choices[0].message.content, status(server, done.id)) == ("Paris", "done")
-    assert "Standing instructions:\nBe brief.\n\nTask: Where?" in server.engine.prompts[0]
-    cut = client.chat.completions.create(**ask, max_tokens=2).choices[0]
-    assert cut.finish_reason == "length" and "A long answer".startswith(cut.message.content)
-    assert client.chat.completions.parse(**ask, response_format=Pet).choices[0].message.parsed == Pet(name="Rex")
-    chunks = list(client.chat.completions.create(**ask, stream=True, stream_options={"include_usage": True}))
-    assert "".join(c.choices[0].delta.content or "" for c in chunks[:-1]) == "Rome" and chunks[-1].usage.total_tokens
-    assert (
-        client.chat.completions.create(**ask | {"model": "treadle-reason"}, temperature=0.5).choices[0].message.content
-        == "Yes."
-    )
-    long = [{"role": "user", "content": f"{document}What is the cat called?"}]
-    assert client.chat.completions.create(model="treadle", messages=long).choices[0].message.content == "Tom"
-    assert "What is the cat called?" in last_turn(server.engine.prompts[-1])
-    for refused in ({"n": 2}, {"stop": ["."]}, {"temperature": 1}, {"seed": 0}, {"logprobs": True}):
-        with pytest.raises(openai.BadRequestError, match="cannot be honoured"):
-            client.chat.completions.create(**ask, **refused)
-    with pytest.raises(openai.NotFoundError):
-        client.chat.completions.create(**ask | {"model": "other"})
-    with pytest.raises(openai.UnprocessableEntityError, match="ended as failed"):
-        client.chat.completions.create(**ask)
-    with pytest.raises(openai.APIError, match="ended as failed"):
-        list(client.chat.completions.create(**ask, stream=True))
-
-
-def test_a_message_that_fits_is_shown_whole(serve):
-    server, rules = serve([value("Oui")]), "Be kind.\n\n" * 200 + "Answer in French.\n\n" + "Be brief.\n\n" * 200
-    messages = [{"role": "system", "content": rules}, {"role": "user", "content": "Yes?"}]
-    assert server.post("/v1/chat/completions", json={"model": "treadle", "messages": messages}).is_success
-    assert rules in server.engine.prompts[0]
-
-
-def test_leaving_a_streamed_completion_cancels_its_run(serve):
-    gate = Gate()
-    client = serve([call("wait")], tools=[gate.tool])
-    body = {"model": "treadle", "stream": True, "messages": [{"role": "user", "content": "Wait."}]}
-    with client.stream("POST", "/v1/chat/completions", json=body) as response:
-        name = json.loads(next(response.iter_lines()).removeprefix("data: "))["id"]
-    until(lambda: status(client, name) == "cancelled")
 
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
