@@ -52,7 +52,7 @@ def test_delete_overwrites_and_spares_what_others_share(scripted, store):
     assert runtime.store.delete("secret") == 1 and b"secret" not in on_disk(store)
     assert runtime.store.history("other").request.inputs["b"] == shared
     assert runtime.store.delete(older_than=timedelta(hours=1)) == 0
-    assert runtime.store.delete(older_than=timedelta(0)) == 1 and b"common" not in on_disk(store)
+    assert runtime.store.delete(older_than=timedelta(0)) == 1 and b"common words" not in on_disk(store)
 
 
 def test_opting_out_and_bad_requests_leave_nothing(scripted, store):
@@ -77,9 +77,11 @@ def test_an_id_is_never_reused(scripted):
     [
         ("PRAGMA user_version = 99", "has format 99"),
         ("PRAGMA application_id = 5", "another program's database"),
-        ("DELETE FROM events WHERE number = 2", "events of the run job are missing"),
+        ("DELETE FROM segments", "events of the run job are missing"),
         ("UPDATE blobs SET data = CAST('\"x\"' AS BLOB)", "does not match its hash"),
-        ("DROP TABLE events", "is damaged"),
+        ("DELETE FROM segments WHERE common NOT NULL", "the run job cannot be read"),
+        ("UPDATE segments SET data = substr(data, 1, 30)", "cut short"),
+        ("DROP TABLE segments", "is damaged"),
         (None, "is damaged"),
     ],
 )

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-from treadle.engine.core import events
+from treadle.engine.core import events, large, waits
 from treadle.engine.core.previews import describe
 from treadle.engine.interpreter import calls, loops, queries, reading, recorded
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.sandbox import too_large
-from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Assert, Call, Instruction, Loop, Read, Return, Write
@@ -31,9 +30,10 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
     frame.instruction = instruction
     made = len(frame.call_cache.entries)
     try:
-        value = await recorded.outcome(frame, lambda: _execute(frame, instruction))
+        with waits.counted() as waited:
+            value = await recorded.outcome(frame, lambda: _execute(frame, instruction))
         most = run.limits.memory_bytes if isinstance(value.data, Rows) else run.limits.value_bytes
-        if not isinstance(instruction, Return) and jsontext.size(value.data) > most:
+        if not isinstance(instruction, Return) and await large.size(value.data) > most:
             raise too_large(run.limits)
     except StepError as error:
         run.log.emit(
@@ -45,6 +45,7 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
                 not error.retryable,
                 error.status == "limit",
                 frame.call_cache.paths(made),
+                waited(),
             )
         )
         raise
@@ -54,7 +55,7 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
         if instruction.into:
             frame.variables[instruction.into] = replace(value, origin=instruction)
             changed[instruction.into] = value.data
-    run.log.emit(events.StepFinished(path, instruction, changed, None))
+    run.log.emit(events.StepFinished(path, instruction, changed, None, waited=waited()))
     return value
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from typing import Any, NoReturn
 
 from treadle.engine.core import events
@@ -53,12 +54,13 @@ async def call_tool(frame: Frame, tool: Tool, given: Mapping[str, Any]) -> Any:
                 await asyncio.sleep(_FIRST_PAUSE * 4 ** (attempt.number - 1))
             # A tool may change its arguments, so each attempt gets its own.
             arguments = prepared.pop() if prepared else _arguments(tool, given)
-            async with turn.lock:
-                return await _invoke(frame, tool, intent, arguments, turn)
+            await held.enter_async_context(turn.lock)
+            return await _invoke(frame, tool, intent, arguments, turn)
 
         if is_finished := recorded.has(run, events.ToolFinished, path) and recorded.has(run, events.ToolStarted, path):
             run.log.emit(intent)
-        end = await run.log.memoize(events.ToolFinished, path, make)
+        async with AsyncExitStack() as held:  # the next call's turn comes once this one's outcome is stored
+            end = await run.log.memoize(events.ToolFinished, path, make)
         if is_finished:
             run.log.emit(end)
         was_made = end.fault not in ("arguments", "refused")
@@ -115,7 +117,7 @@ async def _invoke(
         return failed("refused", "is still busy with a call that timed out")
     if frame.siblings:
         frame.siblings.check()
-    run.log.emit_paid(intent, lambda: run.budget.take_call(name))
+    await run.log.announce(intent, lambda: run.budget.take_call(name))
     turn.begin(running := tool.start(arguments, run.tool_loop), seconds)
     watched = asyncio.wrap_future(running)
     try:

@@ -4,8 +4,9 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -14,16 +15,23 @@ from treadle.grammars.errors import StoreError, UsageError
 
 FORMAT = 3
 """The store's format. A store of an earlier one gets this number when it is first written to."""
+PAGE = 4096
+HIDDEN = b""
+"""The scope of a run that is not yet there or no longer there. It is no text, so no name of a scope equals it."""
 _APPLICATION = int.from_bytes(b"Trdl")
 _BUSY_SECONDS = 30
+_TRY_MILLISECONDS = 5
+"""SQLite's pauses grow the longer it waits for a lock, and it would miss the gaps that another writer leaves."""
 _LOG_PAGES = 1000
 """The length of the write-ahead log at which a commit moves it into the file. It is SQLite's default."""
+_SEGMENTS = "CREATE TABLE IF NOT EXISTS segments (key INTEGER PRIMARY KEY, common TEXT, data BLOB NOT NULL)"
 _TABLES = (
     """CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, scope TEXT NOT NULL,
        title TEXT NOT NULL, created REAL NOT NULL, status TEXT NOT NULL, owner TEXT, cut_off INTEGER NOT NULL)""",
     "CREATE INDEX runs_by_scope ON runs (scope, key)",
     """CREATE TABLE events (run INTEGER, number INTEGER, at REAL NOT NULL, kind TEXT NOT NULL, path TEXT NOT NULL,
        data BLOB NOT NULL, PRIMARY KEY (run, number)) WITHOUT ROWID""",
+    _SEGMENTS,
     "CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BLOB NOT NULL)",
     "CREATE TABLE uses (run INTEGER, hash TEXT, PRIMARY KEY (run, hash)) WITHOUT ROWID",
     "CREATE INDEX uses_by_hash ON uses (hash)",
@@ -53,30 +61,39 @@ class Database:
         return StoreError(f"the store {self.path} cannot be used: {error}; {advice}")
 
     @contextmanager
+    def _connection(self, write: bool, sync: bool = False, bulky: bool = False) -> Iterator[sqlite3.Connection]:
+        try:
+            connection: sqlite3.Connection = getattr(self._local, "connection", None) or self._connect()
+            if (write, sync, bulky) != getattr(self._local, "mode", None):
+                connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                connection.execute(f"PRAGMA wal_autocheckpoint = {0 if bulky else _LOG_PAGES}")
+                connection.execute(f"PRAGMA busy_timeout = {_TRY_MILLISECONDS if write else 1000 * _BUSY_SECONDS}")
+                self._local.mode = (write, sync, bulky)
+            yield connection
+        except (sqlite3.Error, OSError) as error:
+            raise self._translated(error) from None
+
+    @contextmanager
     def transaction(self, write: bool = False, sync: bool = False, bulky: bool = False) -> Iterator[sqlite3.Connection]:
         """A transaction on this thread's connection.
 
         A commit survives the end of the process, and with `sync` a power cut too. A `bulky` one does not wait
         while what it wrote is moved from the log into the file. Raises StoreError.
         """
-        try:
-            connection: sqlite3.Connection = getattr(self._local, "connection", None) or self._connect()
-            if sync != getattr(self._local, "sync", False):
-                connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                self._local.sync = sync
-            if bulky != getattr(self._local, "bulky", False):
-                connection.execute(f"PRAGMA wal_autocheckpoint = {0 if bulky else _LOG_PAGES}")
-                self._local.bulky = bulky
-            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        with self._connection(write, sync, bulky) as connection:
+            _when_free(connection.execute, "BEGIN IMMEDIATE" if write else "BEGIN")
             with connection:
                 if write and self._is_older:
+                    connection.execute(_SEGMENTS)
                     connection.execute(f"PRAGMA user_version = {FORMAT}")
                 yield connection
             self._is_older &= not write
-        except (sqlite3.Error, OSError) as error:
-            raise self._translated(error) from None
         if bulky and self._checkpointing.acquire(blocking=False):
             detached(self._checkpoint)
+
+    def has_segments(self, connection: sqlite3.Connection) -> bool:
+        """Whether the file has that table, which one of an earlier format gets only when it is written to."""
+        return not self._is_older or bool(connection.execute("PRAGMA table_info(segments)").fetchall())
 
     def _checkpoint(self) -> None:
         """Moves the log into the file. If that fails, the log still holds everything and a later commit tries again."""
@@ -126,18 +143,29 @@ class Database:
             if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                 raise self.damaged(verdict)
 
-    def scrub(self) -> None:
-        """Gives back the space of what was deleted, and empties the write-ahead log, which may hold copies of it."""
-        try:
-            with self._checkpointing:
-                self._local.connection.executescript("PRAGMA incremental_vacuum")
-                busy = self._local.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        except sqlite3.Error as error:
-            raise self._translated(error) from None
-        if busy:
-            raise StoreError(
-                f"deleted, but a process that is reading {self.path} keeps copies in its log until it ends"
-            )
+    def free_pages(self) -> int:
+        with self.transaction() as connection:
+            return int(connection.execute("PRAGMA freelist_count").fetchone()[0])
+
+    def shrink(self, pages: int) -> None:
+        """Gives back up to this many free pages."""
+        with self._connection(write=True) as connection:
+            _when_free(connection.executescript, f"PRAGMA incremental_vacuum({pages})")
+
+    def log_bytes(self) -> int:
+        return os.path.getsize(f"{self.path.resolve()}-wal")
+
+    def empty_log(self, seconds: float = _BUSY_SECONDS) -> bool:
+        """Moves the write-ahead log into the file and empties it. Says whether its readers allowed that in time."""
+        due = time.monotonic() + seconds
+        with self._connection(write=True) as connection:
+            while True:
+                connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # most of the work, while others write
+                if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                    return True
+                if time.monotonic() > due:
+                    return False
+                time.sleep(4 * _TRY_MILLISECONDS / 1000)
 
     @property
     def _owners(self) -> Path:
@@ -189,3 +217,15 @@ class Database:
             self._owner[0].unlink(missing_ok=True)
             os.close(self._owner[1])
             self._owner = None
+
+
+def _when_free(execute: Callable[[str], object], statement: str) -> None:
+    """Executes a statement as soon as no other connection is writing."""
+    due = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            execute(statement)
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > due:
+                raise

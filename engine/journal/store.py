@@ -1,10 +1,12 @@
 """The stored runs: listing, reading, claiming and deleting them."""
 
+import asyncio
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,13 +17,17 @@ from treadle.engine.core import collector, events
 from treadle.engine.core.results import Record, Result, Status
 from treadle.engine.core.settings import Settings
 from treadle.engine.core.setup import Setup
-from treadle.engine.journal.codec import Unpacker
-from treadle.engine.journal.database import Database
-from treadle.engine.journal.history import History, Stored
-from treadle.engine.journal.recorder import Recorder
-from treadle.grammars.errors import Conflict, StoreError, UnknownRun, UsageError, one_line
+from treadle.engine.journal.database import HIDDEN, Database
+from treadle.engine.journal.deletion import Deletion, hide
+from treadle.engine.journal.history import History
+from treadle.engine.journal.reader import Reader
+from treadle.engine.journal.recorder import NewRun, Recorder, taken
+from treadle.engine.journal.segments import Common
+from treadle.engine.journal.writer import Writer
+from treadle.grammars.errors import Conflict, StoreError, UnknownRun, UsageError
 
-_TITLE = 200
+_TITLE, _TITLE_IN_BULK = 200, 70
+_BATCHES = 8
 
 
 class Listed(Record):
@@ -48,6 +54,10 @@ def scoped(scope: str, run_id: str) -> str:
     return f"{scope}/{run_id}" if scope else run_id
 
 
+def _still_running(name: str) -> Conflict:
+    return Conflict(f"the run {name} is still running")
+
+
 class Store:
     """The stored runs, in one SQLite file.
 
@@ -57,7 +67,9 @@ class Store:
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
         self.path = Path(path or Settings().store or user_data_path("treadle") / "runs.db").expanduser().absolute()
         self._database = Database(self.path)
+        self._writer = Writer(self._database)
         self._working: set[str] = set()
+        self._common = lru_cache(_BATCHES)(lambda scope: Common())
 
     def _is_live(self, row: _Row) -> bool:
         """Whether a process is working on the run.
@@ -84,8 +96,8 @@ class Store:
         """Lists the stored runs, the newest first."""
         if not self.path.exists():
             return []
-        where, values = ("", ()) if scope is None else ("WHERE scope = ?", (scope,))
-        query = f"{_SELECT} {where} ORDER BY key DESC LIMIT ? OFFSET ?"
+        where, values = ("+scope != ?", (HIDDEN,)) if scope is None else ("scope = ?", (scope,))
+        query = f"{_SELECT} WHERE {where} ORDER BY key DESC LIMIT ? OFFSET ?"
         with self._database.transaction() as connection:
             rows = connection.execute(query, (*values, -1 if count is None else count, skip)).fetchall()
         return [self._listed(_Row(*row)) for row in rows]
@@ -124,31 +136,21 @@ class Store:
         return self._listed(_Row(*found)).status if found else None
 
     @collector.paused()
-    def history(self, name: str, since: int = 0, kinds: Sequence[str] = ()) -> History:
-        """A run's events from the one numbered `since`: all of them, or those of some `kinds`."""
+    def history(self, name: str, since: int = 0) -> History:
+        """A run's events from the one numbered `since`."""
+        with self._reading(name) as (row, reader):
+            found = reader.events(since)
+        if row.owner and not (live := self._is_live(row)) and self._has_ended(row):  # since these were read
+            return self.history(name, since)
+        return History(name, found, bool(row.owner) and live)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[tuple[_Row, Reader]]:
         if not self.path.exists():
             raise self._unknown(name)
         with self._database.transaction() as connection:
             row = self._find(connection, name)
-            only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
-            query = f"SELECT number, at, kind, path, data FROM events WHERE run = ? AND number >= ? {only} ORDER BY 1"
-
-            def blob(digest: str) -> bytes:
-                data: bytes = connection.execute("SELECT data FROM blobs WHERE hash = ?", (digest,)).fetchone()[0]
-                return data
-
-            unpack = Unpacker(blob).event
-            try:
-                found = [
-                    Stored(n, at, unpack(*rest)) for n, at, *rest in connection.execute(query, (row.key, since, *kinds))
-                ]
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                raise self._database.damaged(f"the run {name} cannot be read: {one_line(error)}") from None
-        if (not kinds and found[-1].number + 1 != since + len(found)) if found else not since:
-            raise self._database.damaged(f"events of the run {name} are missing")
-        if row.owner and not (live := self._is_live(row)) and self._has_ended(row):  # since these were read
-            return self.history(name, since, kinds)
-        return History(name, found, bool(row.owner) and live)
+            yield row, Reader(self._database, connection, row.key, name)
 
     def _has_ended(self, row: _Row) -> bool:
         with self._database.transaction() as connection:
@@ -156,7 +158,8 @@ class Store:
 
     def setup(self, name: str) -> Setup:
         """What a run last ran with."""
-        return self.history(name, kinds=("RunStarted", "RunResumed")).setup
+        with self._reading(name) as (_, reader):
+            return reader.setup()
 
     def result(self, name: str) -> Result:
         return self.history(name).completed()
@@ -166,47 +169,48 @@ class Store:
         return self.history(name).completed().export(routine)
 
     @contextmanager
-    def creating(self, scope: str, start: events.RunStarted) -> Iterator[Recorder]:
-        """Gives the recorder of a new run.
+    def creating(self, scope: str, start: events.RunStarted, in_bulk: bool = False) -> Iterator[Recorder]:
+        """Gives the recorder of a new run, which is a row of a batch if it is `in_bulk`.
 
-        Nothing is written until the recorder's first flush, which raises Conflict if the id is taken.
+        Nothing is written until the recorder's first commit, which raises Conflict if the id is taken.
         """
-        name, request = scoped(scope, start.id), start.request
-        taken = Conflict(f"a run with the id {start.id} is already stored: resume it, delete it or choose another id")
-
-        def insert(connection: sqlite3.Connection) -> int:
-            row = (name, scope, request.title[:_TITLE], time.time(), "running", self._database.owner())
-            try:
-                return connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", row).lastrowid or 0
-            except sqlite3.IntegrityError:
-                raise taken from None
-
-        if name in self._working:
-            raise taken
+        if (name := scoped(scope, start.id)) in self._working:
+            raise taken(start.id)
+        run = NewRun(start.id, scope, start.request.title[: _TITLE_IN_BULK if in_bulk else _TITLE])
         with self._working_on(name):
-            yield Recorder(self._database, name, insert)
+            yield Recorder(self._writer, name, run, common=self._common(scope) if in_bulk else None)
 
-    @contextmanager
-    def claiming(self, name: str) -> Iterator[tuple[History, Recorder]]:
+    @asynccontextmanager
+    async def claiming(self, name: str) -> AsyncIterator[tuple[History, Recorder]]:
         """Makes this process the run's only writer. Raises Conflict if another is."""
         if not self.path.exists():
             raise self._unknown(name)
-        with self._database.transaction(write=True) as connection:
-            row = self._idle(self._find(connection, name))
-            connection.execute("UPDATE runs SET owner = ? WHERE key = ?", (self._database.owner(), row.key))
+        if name in self._working:
+            raise _still_running(name)
+
+        def claim(connection: sqlite3.Connection) -> int:
+            if (row := self._find(connection, name)).owner != (owner := self._database.owner()):
+                connection.execute("UPDATE runs SET owner = ? WHERE key = ?", (owner, self._idle(row).key))
+            return row.key
+
+        def release(connection: sqlite3.Connection) -> None:
+            connection.execute(
+                "UPDATE runs SET owner = NULL WHERE name = ? AND owner = ?", (name, self._database.owner())
+            )
+
         with self._working_on(name):
             try:
-                history = self.history(name)
+                key = await self._writer.commit(claim)
+                history = await asyncio.to_thread(self.history, name)
                 history.live = False
-                yield history, Recorder(self._database, name, row.key, len(history.everything))
+                yield history, Recorder(self._writer, name, key, len(history.everything))
             finally:
-                with suppress(StoreError), self._database.transaction(write=True) as connection:
-                    release = "UPDATE runs SET owner = NULL WHERE key = ? AND owner = ?"
-                    connection.execute(release, (row.key, self._database.owner()))
+                with suppress(StoreError):
+                    await self._writer.commit(release)
 
     def _idle(self, row: _Row) -> _Row:
         if self._is_live(row):
-            raise Conflict(f"the run {row.name} is still running")
+            raise _still_running(row.name)
         return row
 
     @contextmanager
@@ -225,21 +229,34 @@ class Store:
             if names:
                 raise self._unknown(names[0])
             return 0
+        deletion, began = Deletion(self._database), time.time()
         with self._database.transaction(write=True) as connection:
-            rows = [self._idle(self._find(connection, name)) for name in names]
+            deleted = {self._idle(self._find(connection, name)).key for name in names}
+            for key in deleted:
+                hide(connection, key)
+        with self._database.transaction():
+            query = "SELECT key FROM runs WHERE scope = ?"
+            keys = [key for (key,) in connection.execute(query, (HIDDEN,))]
             if older_than is not None:
-                old = connection.execute(f"{_SELECT} WHERE created < ?", (time.time() - older_than.total_seconds(),))
-                rows += [row for row in map(_Row._make, old) if not self._is_live(row)]
-            keys = {(row.key,) for row in rows}
-            used = {found for key in keys for found in connection.execute("SELECT hash FROM uses WHERE run = ?", key)}
-            for table, column in (("events", "run"), ("uses", "run"), ("runs", "key")):
-                connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", keys)
-            unshared = "DELETE FROM blobs WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM uses WHERE hash = blobs.hash)"
-            connection.executemany(unshared, used)
-        self._database.scrub()
-        return len(keys)
+                query = "SELECT key FROM runs WHERE +scope != ? AND created < ?"
+                keys += [key for (key,) in connection.execute(query, (HIDDEN, began - older_than.total_seconds()))]
+
+        def removals() -> Iterator[int]:
+            for key in keys:
+                if not (found := connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone()):
+                    continue
+                is_hidden = isinstance((row := _Row(*found)).name, bytes)
+                if not self._is_live(row._replace(name=row.title) if is_hidden else row):
+                    if not is_hidden:
+                        hide(connection, key)
+                        deleted.add(key)
+                    yield from deletion.removals(connection, key)
+
+        deletion.carry_out(removals())
+        return len(deleted)
 
     def close(self) -> None:
+        self._writer.close()
         self._database.close()
 
     def __enter__(self) -> Self:

@@ -1,5 +1,6 @@
 """Executing a stored run again from its record alone, to find where it would now differ."""
 
+import asyncio
 from dataclasses import replace
 
 from treadle.engine.core import events
@@ -19,7 +20,7 @@ from treadle.engine.runtime.spec import Caller, RunSpec
 
 async def replay(resources: Resources, run_id: str, amendments: Amendments, caller: Caller) -> Replay:
     """Replays a run with the routines that are granted now. It needs the tokenizer, but no model and no tools."""
-    history = resources.required_store().history(scoped(caller.scope, run_id))
+    history = await asyncio.to_thread(resources.required_store().history, scoped(caller.scope, run_id))
     setup, recorded = history.setup, history.result
     routines = resources.grants.routines
     request, callables = amendments.applied(history.request), stand_ins(setup) | routines

@@ -26,7 +26,7 @@ _BEHIND = 2**48
 
 
 class Resources:
-    """Owns the engine, the grants, the sandbox and the store. It must be used on one event loop."""
+    """Owns the engine, the grants, the sandboxes and the store. It must be used on one event loop."""
 
     def __init__(
         self,
@@ -43,8 +43,8 @@ class Resources:
         self.store = store
         self.backend = backend
         """A back end that the user made, and that the user closes."""
-        self.sandbox = Sandbox()
-        self.sql = SqlPool()
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._sql_pools: dict[str, SqlPool] = {}
         self.allow_code = allow_code
         self._engine: asyncio.Future[Decoder] | None = None
         self._start_engine: Callable[[], asyncio.Future[Decoder]] = lambda: asyncio.create_task(self._start())
@@ -53,7 +53,14 @@ class Resources:
         self._ranks = itertools.count()
         self._running: set[asyncio.Task[Any]] = set()
         if allow_code:
-            grants.add(code.code_tool(self.sandbox, limits))
+            grants.add(code.code_tool(self.sandbox(""), limits))
+
+    def sandbox(self, key: str) -> Sandbox:
+        """Each API key has its own, so that its expressions never wait for another's."""
+        return self._sandboxes.get(key) or self._sandboxes.setdefault(key, Sandbox())
+
+    def sql(self, key: str) -> SqlPool:
+        return self._sql_pools.get(key) or self._sql_pools.setdefault(key, SqlPool())
 
     def engine(self) -> asyncio.Future[Decoder]:
         """The decoder, whose engine starts when it is first asked for. A start that failed is tried again."""
@@ -84,10 +91,10 @@ class Resources:
         task.add_done_callback(self._running.discard)
         return task
 
-    def callables(self, limits: Limits) -> dict[str, Tool | Routine]:
-        """The granted tools and routines, with the code tester held to these limits."""
-        is_changed = self.allow_code and limits != self.limits
-        return self.grants.callables | ({code.NAME: code.code_tool(self.sandbox, limits)} if is_changed else {})
+    def callables(self, limits: Limits, key: str = "") -> dict[str, Tool | Routine]:
+        """The granted tools and routines, with the code tester held to these limits and to this key's sandbox."""
+        is_changed = self.allow_code and (key or limits != self.limits)
+        return self.grants.callables | ({code.NAME: code.code_tool(self.sandbox(key), limits)} if is_changed else {})
 
     def next_rank(self, background: bool) -> int:
         """A new run's place in the queue for the engine: after all older runs, and before those in the background."""
@@ -119,8 +126,8 @@ class Resources:
             if self._engine and not self._engine.cancelled() and not self._engine.exception() and not self.backend:
                 await self._engine.result().backend.close()
         finally:
-            self.sandbox.close()
-            self.sql.close()
+            for pool in (*self._sandboxes.values(), *self._sql_pools.values()):
+                pool.close()
             if self.store:
                 self.store.close()
 

@@ -1,5 +1,6 @@
 """Taking a stored run up again: to resume it, to decide on its waiting calls, or to fork it."""
 
+import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -67,7 +68,7 @@ async def resume(
     resources: Resources, run_id: str, amendments: Amendments, caller: Caller, decision: Decision | None = None
 ) -> Result:
     """Goes on with a stored run. One that is done gives its result again."""
-    with resources.required_store().claiming(scoped(caller.scope, run_id)) as (history, recorder):
+    async with resources.required_store().claiming(scoped(caller.scope, run_id)) as (history, recorder):
         if not decision and history.result.status == "done":
             return history.completed(amendments.returns)
         added = list(_decided(history, decision)) if decision else [events.Undone("", rewinding.ending(history))]
@@ -121,7 +122,7 @@ async def fork(
     resources: Resources, run_id: str, step: str, name: str | None, amendments: Amendments, caller: Caller
 ) -> Result:
     store = resources.required_store()
-    origin = store.history(scoped(caller.scope, run_id))
+    origin = await asyncio.to_thread(store.history, scoped(caller.scope, run_id))
     if (node := Tree(origin)[step]).item is not None and node.children:
         node = next((child for child in node.children if child.path == f"{step}/0"), node.children[0])
     if not node.stack:

@@ -1,11 +1,11 @@
 """Takes one run, new or resumed, from its first step to its result."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from treadle.engine.core import events
+from treadle.engine.core import events, large
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result, Status
 from treadle.engine.data.passages import Corpus
@@ -25,7 +25,7 @@ from treadle.engine.journal import export
 from treadle.engine.journal.effects import EarlierEffects, effects_in, without
 from treadle.engine.journal.history import INTERRUPTED, History
 from treadle.engine.journal.log import RunLog
-from treadle.engine.journal.recorder import Recorder
+from treadle.engine.journal.recorder import Recorder, cannot_wait
 from treadle.engine.journal.replay_cache import ReplayCache
 from treadle.engine.llm.decoder import Decoder
 from treadle.engine.runtime.resources import Resources
@@ -45,22 +45,21 @@ async def run_request(resources: Resources, request: RunRequest, caller: Caller)
     Raises UsageError or StoreError if the run cannot begin. Every other ending is a Result.
     """
     await resources.connect()
-    return await run_new(resources, RunSpec.of(request, caller, resources))
+    check = partial(RunSpec.of, request, caller, resources)
+    return await run_new(resources, await asyncio.to_thread(check) if large.is_large(request.inputs) else check())
 
 
 async def run_new(resources: Resources, spec: RunSpec) -> Result:
     """Opens the record of a new run, unless it is not to be stored, and runs it."""
     store = resources.store if spec.caller.stored else None
-    if tables := [value for value in spec.inputs.values() if isinstance(value, Table)]:
-        resources.sql.start()
-        if store:
-            await asyncio.to_thread(lambda: [table.parts for table in tables])
+    if any(isinstance(value, Table) for value in spec.inputs.values()):
+        resources.sql(spec.caller.salt).start()
     if not store:
         if gated := [name for name, target in spec.callables.items() if isinstance(target, Tool) and target.approval]:
             raise UsageError(f"{gated[0]} needs approval, which only a stored run can wait for")
         return await Runner(spec, resources).run(spec.started(None))
     started = spec.started(setup_of(spec, resources))
-    with store.creating(spec.caller.scope, started) as recorder:
+    with store.creating(spec.caller.scope, started, spec.caller.in_bulk) as recorder:
         return await Runner(spec, resources, recorder).run(started)
 
 
@@ -90,7 +89,7 @@ class Runner:
 
     def _make_context(self) -> RunContext:
         spec, caller, resources = self._spec, self._spec.caller, self._resources
-        log, budget = RunLog(self._cache, self._record), Budget(spec.limits, self._cache.history)
+        log, budget = RunLog(self._cache, self._record, self._commit), Budget(spec.limits, self._cache.history)
         retries, rank = Retries(budget, log), resources.next_rank(caller.background)
         earlier = without(caller.earlier_effects, effects_in(self._calls)) if caller.earlier_effects else []
         thinking, outputs = resources.settings.thinking, caller.outputs or OutputCache()
@@ -101,8 +100,8 @@ class Runner:
             folders=resources.grants.folders,
             labels=spec.request.labels,
             system="\n\n".join(filter(None, (resources.settings.system, spec.request.system))).strip(),
-            sandbox=resources.sandbox,
-            sql=resources.sql,
+            sandbox=resources.sandbox(caller.salt),
+            sql=resources.sql(caller.salt),
             model=ModelClient(self._decoder, log, budget, retries, thinking, rank, caller.salt, outputs=outputs),
             log=log,
             budget=budget,
@@ -117,10 +116,7 @@ class Runner:
     async def run(self, first: events.RunStarted | events.RunResumed | None = None) -> Result:
         """Records the `first` event and does the work."""
         if first:
-            self._changes += first.changes if isinstance(first, events.RunResumed) else ()
-            self._record(first, False)
-            if self._recorder and isinstance(first, events.RunStarted) and not self._spec.caller.in_bulk:
-                self._recorder.flush()
+            await self._begin(first)
         try:
             async with self._deadline:
                 if self._turn:
@@ -130,22 +126,32 @@ class Runner:
                 if self._spec.request.evidence:
                     value = await with_evidence(self._context, self._spec.request, value)
         except UsageError as error:  # such as a model that does not load
-            self._end(Value(None), "failed", str(error))
+            await self._end(Value(None), "failed", str(error))
             raise
         except TreadleError as error:
             self._problem = error
-            return self._end(Value(None), error.status, str(error))
+            return await self._end(Value(None), error.status, str(error))
         except TimeoutError:
-            return self._end(Value(None), "limit", past_limit("seconds", self._spec.limits.seconds))
+            return await self._end(Value(None), "limit", past_limit("seconds", self._spec.limits.seconds))
         except asyncio.CancelledError as cancelling:
-            self._end(Value(None), "cancelled", str(cancelling) or INTERRUPTED)
+            await self._end(Value(None), "cancelled", str(cancelling) or INTERRUPTED)
             raise
-        return self._end(value, "done", None)
+        return await self._end(value, "done", None)
 
-    def _interpret(self, run: RunContext, task: str, given: Mapping[str, Any]) -> Awaitable[Value]:
+    async def _begin(self, first: events.RunStarted | events.RunResumed) -> None:
+        """Raises Conflict or StoreError if the event cannot be stored. A batch's new row waits for its first call."""
+        is_resumed = isinstance(first, events.RunResumed)
+        self._changes += first.changes if isinstance(first, events.RunResumed) else ()
+        try:
+            await self._commit(first, is_resumed or not self._spec.caller.in_bulk)
+        except asyncio.CancelledError as cancelling:
+            await self._end(Value(None), "cancelled", str(cancelling) or INTERRUPTED)
+            raise
+
+    async def _interpret(self, run: RunContext, task: str, given: Mapping[str, Any]) -> Value:
         spec, program = self._spec, self._spec.request.program
         for name, data in given.items():
-            if not isinstance(data, Table) and jsontext.size(data) > run.limits.value_bytes:
+            if not isinstance(data, Table) and await large.size(data) > run.limits.value_bytes:
                 run.budget.refuse("value_bytes", f"the input {name}")
         if spec.written > run.limits.instructions:
             run.budget.refuse("instructions", f"the program has {spec.written} instructions")
@@ -154,10 +160,10 @@ class Runner:
         frame = Frame(run, inputs, spec.returns, stack=(task,), by_model=not (program or reasons))
         if reasons:
             self._chain = Chain(frame, spec.fields, spec.request.temperature, spec.caller.check)
-            return programs.in_frame(frame, self._chain.finish)
+            return await programs.in_frame(frame, self._chain.finish)
         if program:
-            return programs.in_frame(frame, lambda: programs.run_program(frame, program.instructions))
-        return programs.in_frame(frame, lambda: agent_loop.run_agent_loop(frame, task))
+            return await programs.in_frame(frame, lambda: programs.run_program(frame, program.instructions))
+        return await programs.in_frame(frame, lambda: agent_loop.run_agent_loop(frame, task))
 
     async def _decoder(self) -> Decoder:
         """Waits for the engine. The time that the model takes to load counts against no limit."""
@@ -177,19 +183,29 @@ class Runner:
         self._record(events.ModelUsed("", profile.model, profile.context), False)
         return engine.result()
 
+    def _keep(self, event: events.Event) -> None:
+        if self._recorder:
+            self._recorder.add(event, self._clock() - self._began)
+        if export.is_needed(event):
+            self._exported.append(event)
+        if isinstance(event, _CALLS):
+            self._calls.append(event)
+
     def _record(self, event: events.Event, known: bool) -> None:
         if not known:
-            if self._recorder:
-                self._recorder.add(event, self._clock() - self._began)
-            if export.is_needed(event):
-                self._exported.append(event)
-            if isinstance(event, _CALLS):
-                self._calls.append(event)
+            self._keep(event)
         if self._spec.caller.listener:
             self._spec.caller.listener(event)
 
-    def _end(self, value: Value, status: Status, error: str | None) -> Result:
-        self._resources.sandbox.forget(self._spec.limits)
+    async def _commit(self, event: events.Event, at_once: bool = False) -> None:
+        """Records a new event. The listener hears of one that cannot wait only when the store has it."""
+        self._keep(event)
+        if self._recorder and (at_once or cannot_wait(event)):
+            await self._recorder.commit()
+        self._record(event, True)
+
+    async def _end(self, value: Value, status: Status, error: str | None) -> Result:
+        self._context.sandbox.forget(self._spec.limits)
         seconds, problem = self._clock() - self._began, self._problem
         if status == "paused" and (others := len(self._context.pending) - 1) > 0:
             error = f"{error} (and {others} more, which `pending` lists)"
@@ -216,7 +232,7 @@ class Runner:
         try:
             if self._recorder:
                 cut_off = error == INTERRUPTED or bool(problem and problem.is_outage)
-                self._recorder.finish(events.RunFinished("", result), seconds, cut_off)
+                await self._recorder.finish(events.RunFinished("", result), seconds, cut_off)
         except StoreError as failure:
             result, problem = result.model_copy(update={"status": "failed", "error": str(failure)}), failure
         if result.status != "done":  # these are not stored twice: the journal has them as events

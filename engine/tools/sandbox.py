@@ -1,6 +1,5 @@
 """Runs expressions and model-written code in Monty, in another process and under limits."""
 
-import asyncio
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +8,10 @@ from typing import Any
 
 from pydantic_monty import CollectString, Monty, MontyCrashedError, MontyError, MontySession, OSPolicy
 
+from treadle.engine.core import large
 from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.core.settings import Limits
+from treadle.engine.core.waits import in_worker
 from treadle.grammars import jsontext
 from treadle.grammars.errors import StepError, past_limit
 from treadle.grammars.expressions import may_mutate
@@ -37,9 +38,13 @@ class _Warm:
             self.exits.close()
 
 
+def _text(value: Any) -> str:
+    return b"".join(large.pieces(value)).decode() if large.is_large(value) else jsontext.dump(value)
+
+
 def _feed(session: MontySession, expr: str, variables: Mapping[str, Any]) -> Any:
     # Lists and objects cross five times faster as JSON text.
-    encoded = {name: jsontext.dump(value) for name, value in variables.items() if isinstance(value, list | dict | Rows)}
+    encoded = {name: _text(value) for name, value in variables.items() if isinstance(value, list | dict | Rows)}
     try:
         source = script(expr, tuple(encoded))
     except RecursionError:
@@ -83,8 +88,7 @@ class Sandbox:
 
         The `shared` ones are the same for many evaluations. Large ones stay loaded until `forget` is called for them.
         """
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._evaluate, expr, variables, limits, shared)
+        return await in_worker(self._threads, self._evaluate, expr, variables, limits, shared)
 
     def _evaluate(self, expr: str, variables: Mapping[str, Any], limits: Limits, shared: Collection[str]) -> Any:
         for value in variables.values():
@@ -99,7 +103,7 @@ class Sandbox:
         if len(text) > limits.value_bytes:
             raise too_large(limits)
         try:
-            value = jsontext.parse(text)
+            value = large.parse(text.encode(), lambda piece: jsontext.parse(piece.decode()))
             jsontext.check_nesting(value)
         except ValueError as error:
             raise StepError(f"the value has no JSON form: {error}") from None

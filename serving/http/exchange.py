@@ -1,6 +1,7 @@
 """Reading a request's body, and writing JSON and event streams."""
 
 import asyncio
+import codecs
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
@@ -8,7 +9,8 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from treadle.engine.core import collector
+from treadle.engine.core import collector, large
+from treadle.engine.core.results import Result
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.serving.http.service import Left, Service
@@ -41,11 +43,16 @@ async def parsed(request: Request, model: type[M]) -> M:
     return await asyncio.to_thread(_parsed, data, model) if len(data) > _QUICK_BYTES else _parsed(data, model)
 
 
+def _piece(data: bytes) -> Any:
+    value = jsontext.parse(data.decode())
+    jsontext.compact(value)  # refuses half of a surrogate pair
+    return value
+
+
 @collector.paused()
 def _parsed(data: bytes, model: type[M]) -> M:
     try:
-        value = jsontext.parse(data.decode("utf-8-sig") or "{}")
-        jsontext.compact(value)  # refuses half of a surrogate pair
+        value = large.parse(data.removeprefix(codecs.BOM_UTF8) or b"{}", _piece)
         jsontext.check_nesting(value)
         return model.model_validate(value)
     except ValueError as error:
@@ -65,6 +72,10 @@ def left(request: Request) -> Left:
 
 
 def reply(value: Any, code: int = 200) -> Response:
+    """A large answer is written in a thread, and sent as it is written."""
+    if isinstance(value, Result) and large.is_large(value.answer):
+        plain = value.model_copy(update={"answer": None}).model_dump(mode="json") | {"answer": value.answer}
+        return StreamingResponse(filter(None, large.pieces(plain)), code, media_type="application/json")
     return Response(jsontext.compact(value), code, media_type="application/json")
 
 

@@ -1,9 +1,12 @@
 """The server's life: it listens, takes up old runs, watches the engine and drains."""
 
 import asyncio
+import gc
 import socket
+import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
@@ -16,6 +19,10 @@ from treadle.serving.http.settings import ServerSettings
 
 _WATCH_SECONDS = 0.1
 _LAST_REPLIES_SECONDS = 5
+_THREADS = 64
+"""Enough that a quick read of the store finds one while others work on large values."""
+_SWITCH_SECONDS = 0.0005
+"""How long a busy thread keeps Python's lock from the event loop, which asks for it many times in a request."""
 
 
 class Server:
@@ -42,12 +49,15 @@ class Server:
         """Serves until `stop` is set. Raises BackendError if an engine in this process dies."""
         with self._socket:
             self._runtime.start()
+            sys.setswitchinterval(_SWITCH_SECONDS)
+            gc.freeze()  # a pass of the collector over the libraries and the model would hold every request up
             self._runtime.on_own_loop(self._serve(ready))
 
     async def _serve(self, ready: Callable[[], None]) -> None:
         settings, resources = self._settings, self._runtime.resources
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS, "treadle-work"))
         service = Service(resources, settings, self._runtime.tool_loop)
-        service.take_up([scope_of(key.get_secret_value()) for key in settings.api_key] or [KEYLESS])
+        await service.take_up([scope_of(key.get_secret_value()) for key in settings.api_key] or [KEYLESS])
         options = {
             "log_level": "warning",
             "lifespan": "off",

@@ -4,21 +4,24 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
-from treadle.engine.core import events
+from treadle.engine.core import events, large
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Result, Usage
 from treadle.engine.core.settings import Limits
+from treadle.engine.core.setup import Setup
 from treadle.engine.data.table import Table
+from treadle.engine.journal.codec import digest
 from treadle.engine.journal.history import INTERRUPTED
 from treadle.engine.journal.store import scoped
 from treadle.engine.runtime.resources import Resources
 from treadle.engine.runtime.resume import Amendments, Decision, resume
 from treadle.engine.runtime.runner import run_request
 from treadle.engine.runtime.spec import Caller, new_id
-from treadle.grammars import jsontext
 from treadle.grammars.errors import Conflict, TreadleError, UsageError
 from treadle.serving import output
 from treadle.serving.http.errors import Busy, Closing
@@ -54,6 +57,8 @@ class Service:
         self.closing = False
         self._settings, self._tool_loop = settings, tool_loop
         self._active: dict[str, Active] = {}
+        self._looking_up = asyncio.Lock()
+        """Is held from looking an id up until its run is in progress, so that no other request starts it too."""
         self._counts: Counter[bool] = Counter()
         for background, kind in enumerate(("interactive", "background")):
             self.metrics.active.labels(kind).set_function(lambda key=bool(background): self._counts[key])  # type: ignore[misc]
@@ -101,38 +106,31 @@ class Service:
         return run
 
     async def submit(self, owner: str, request: RunRequest, background: bool, **given: Any) -> Active | None:
-        return self.start(owner, request, background, **given)
+        """Starts a run, or gives the one in progress under its id. None if that run is stored and not in progress.
+
+        What is `given` goes into the run's Caller.
+        """
+        request = request.model_copy(update={"limits": self.lowered(request.limits)})
+        asked = await _fingerprint(request)
+        async with self._looking_up if request.id else nullcontext():
+            if request.id:
+                run = self._active.get(name := scoped(owner, request.id))
+                if run or await asyncio.to_thread(self.store.status, name):
+                    if asked != (run.asked if run else (await self._setup(name)).note.get("asked")):
+                        raise Conflict(f"the id {request.id} belongs to a different request")
+                    return run
+            request = request.model_copy(update={"id": (run_id := request.id or new_id())})
+            return self._launch(
+                owner,
+                Active(run_id, asked, background),
+                lambda caller: run_request(self.resources, request, replace(caller, **given)),
+            )
+
+    def start(self, owner: str, request: RunRequest, background: bool) -> Active:
+        request = request.model_copy(update={"id": (run_id := new_id())})
+        return self._launch(owner, Active(run_id, "", background), partial(run_request, self.resources, request))
 
     async def resubmit(
-        self, owner: str, run_id: str, limits: Any, background: bool, decision: Decision | None = None
-    ) -> Active:
-        return self.resume(owner, run_id, limits, background, decision)
-
-    def quiet_seconds(self, owner: str, run_id: str) -> float:
-        """How long ago a run that is in progress here had its last event."""
-        run = self._active.get(scoped(owner, run_id))
-        return time.monotonic() - run.heard if run else 0.0
-
-    def start(self, owner: str, request: RunRequest, background: bool, **given: Any) -> Active | None:
-        """Starts a run, or gives the one in progress under its id. None if that run is stored and not in progress."""
-        request = request.model_copy(update={"limits": self.lowered(request.limits)})
-        inputs = {key: data.fingerprint if isinstance(data, Table) else data for key, data in request.inputs.items()}
-        plain = request.model_copy(update={"inputs": inputs}).model_dump(mode="json", exclude={"id"})
-        asked = jsontext.fingerprint(_in_order(plain))
-        if request.id:
-            run = self._active.get(name := scoped(owner, request.id))
-            if run or self.store.status(name):
-                if asked != (run.asked if run else self.store.setup(name).note.get("asked")):
-                    raise Conflict(f"the id {request.id} belongs to a different request")
-                return run
-        request = request.model_copy(update={"id": (run_id := request.id or new_id())})
-        return self._launch(
-            owner,
-            Active(run_id, asked, background),
-            lambda caller: run_request(self.resources, request, replace(caller, **given)),
-        )
-
-    def resume(
         self,
         owner: str,
         run_id: str,
@@ -141,17 +139,25 @@ class Service:
         decision: Decision | None = None,
         admit: bool = True,
     ) -> Active:
-        if (name := scoped(owner, run_id)) in self._active:
-            raise Conflict(f"the run {run_id} is still running")
-        setup, most = self.store.setup(name), self.resources.limits.model_dump()
-        kept = {key: min(value, most[key]) for key, value in setup.limits.items()}
-        amendments, run = (
-            Amendments(kept | self.lowered(limits)),
-            Active(run_id, setup.note.get("asked", ""), background),
-        )
-        return self._launch(
-            owner, run, lambda caller: resume(self.resources, run_id, amendments, caller, decision), admit
-        )
+        """Goes on with a stored run."""
+        async with self._looking_up:
+            if (name := scoped(owner, run_id)) in self._active:
+                raise Conflict(f"the run {run_id} is still running")
+            setup, most = await self._setup(name), self.resources.limits.model_dump()
+            kept = {key: min(value, most[key]) for key, value in setup.limits.items()}
+            amendments = Amendments(kept | self.lowered(limits))
+            run = Active(run_id, setup.note.get("asked", ""), background)
+            return self._launch(
+                owner, run, lambda caller: resume(self.resources, run_id, amendments, caller, decision), admit
+            )
+
+    async def _setup(self, name: str) -> Setup:
+        return await asyncio.to_thread(self.store.setup, name)
+
+    def quiet_seconds(self, owner: str, run_id: str) -> float:
+        """How long ago a run that is in progress here had its last event."""
+        run = self._active.get(scoped(owner, run_id))
+        return time.monotonic() - run.heard if run else 0.0
 
     async def outcome(self, owner: str, run: Active, left: Left | None) -> Result:
         """Waits for a run's result, or until `left` says that the client has gone.
@@ -180,13 +186,13 @@ class Service:
             run.task.cancel("it was cancelled")
             await asyncio.wait([run.task])
 
-    def take_up(self, owners: Iterable[str]) -> None:
+    async def take_up(self, owners: Iterable[str]) -> None:
         """Resumes the background runs that a shutdown, a crash or a dead engine cut off."""
         for owner in owners:
-            for name in self.store.interrupted(owner):
+            for name in await asyncio.to_thread(self.store.interrupted, owner):
                 try:
-                    if self.store.setup(name).note.get("background"):
-                        self.resume(owner, name.removeprefix(scoped(owner, "")), None, True, admit=False)
+                    if (await self._setup(name)).note.get("background"):
+                        await self.resubmit(owner, name.removeprefix(scoped(owner, "")), None, True, admit=False)
                 except TreadleError as error:
                     output.note(f"the run {name} cannot go on: {error}")
 
@@ -200,8 +206,12 @@ class Service:
             await asyncio.wait(tasks)
 
 
-def _in_order(value: Any) -> Any:
-    """A value with its keys sorted, since two clients may write one request with its keys in different orders."""
-    if isinstance(value, dict):
-        return {key: _in_order(value[key]) for key in sorted(value)}
-    return list(map(_in_order, value)) if isinstance(value, list) else value
+async def _fingerprint(request: RunRequest) -> str:
+    """A hash of a request without its id. Two clients may write one request with its keys in different orders."""
+    plain = request.model_dump(mode="json", exclude={"id", "inputs"}) | {"inputs": request.inputs}
+
+    def hashed() -> str:
+        inputs = {key: data.fingerprint if isinstance(data, Table) else data for key, data in request.inputs.items()}
+        return digest(b"".join(large.pieces(plain | {"inputs": inputs}, sort=True)))
+
+    return await asyncio.to_thread(hashed) if large.is_large(plain) else hashed()

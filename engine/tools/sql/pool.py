@@ -1,6 +1,5 @@
 """Runs queries in worker processes, since DuckDB's own limits do not hold within one call of a function."""
 
-import asyncio
 import pickle
 import select
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from treadle.engine.core.settings import Limits
+from treadle.engine.core.waits import in_worker
 from treadle.engine.data.table import Table
 from treadle.engine.tools.sandbox import too_large, too_slow
 from treadle.engine.tools.sql.ordering import leaves_last
@@ -84,7 +84,7 @@ class _Worker:
 
 
 class SqlPool:
-    """The worker processes of one runtime. They start when they are first needed."""
+    """The worker processes of one runtime, or of one API key. They start when they are first needed."""
 
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
@@ -119,9 +119,9 @@ class SqlPool:
             "items": limits.items,
             "memory": limits.memory_bytes,
         }
-        stop, loop = threading.Event(), asyncio.get_running_loop()
+        stop = threading.Event()
         try:
-            return await loop.run_in_executor(self._threads, self._run, request, makers, limits, stop)
+            return await in_worker(self._threads, self._run, request, makers, limits, stop)
         finally:
             stop.set()
 
