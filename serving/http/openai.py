@@ -71,7 +71,8 @@ async def complete(request: Request) -> Response:
     if not model_for(body.model):
         return errors.refusal(404, no_model(body.model))
     asked, text = await asyncio.to_thread(_request, body), _Text()
-    run = await service.submit(owner, asked, background=False, on_text=text.add if body.stream else None)
+    on_text = text.add if body.stream and not body.wants_json else None
+    run = await service.submit(owner, asked, background=False, on_text=on_text)
     assert run
     if not body.stream:
         return reply(chat_responses.completion(body, _done(await service.outcome(owner, run, left(request)))))

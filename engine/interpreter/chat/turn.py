@@ -41,6 +41,7 @@ class ChatTurn:
     on_text: Callable[[str], None] | None
     tool_calls: list[ToolCall] = field(default_factory=list)
     truncated: bool = False
+    tokens: tuple[int, int] | None = None
 
     @property
     def _is_text(self) -> bool:
@@ -103,7 +104,7 @@ class ChatTurn:
             _record(frame, Call(op="call", name=name, args=arguments))
             calls = conversation.parallel and len(made) < MAX_CALLS and await writer.opens_call(f"{frame.step}o")
         _record(frame, Return(op="return", value=value.data))
-        self.tool_calls = made
+        self.tool_calls, self.tokens = made, writer.tokens
         return value
 
     async def _within_limits(self, value: Value) -> Value:

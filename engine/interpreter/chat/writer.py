@@ -44,9 +44,19 @@ class Writer:
         self._model, self._decoder, self._conversation, self._turn = model, decoder, conversation, turn
         self._turns, self._encode = Turns.of(decoder.chat), decoder.vocabulary.encode
         seed = secrets.randbits(32) if conversation.seed is None else conversation.seed
-        self._randomness = Randomness(conversation.temperature, conversation.top_p, seed)
+        self._randomness = (
+            Randomness(conversation.temperature, conversation.top_p, seed)
+            if conversation.top_p
+            else Randomness(seed=seed)  # a top_p of 0 leaves only the likeliest token, and vLLM refuses it
+        )
         self._start: list[int] = []
         self._written: list[int] = []
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        """The lengths of the prompt and of the reply so far, with any thinking and with its fixed text."""
+        prompt = len(self._decoder.chat.ended(self._turn)) + len(self._decoder.chat.reply)
+        return prompt, max(len(self._start) - prompt, 0) + len(self._written)
 
     async def _prompt(self, path: str, error: str = "") -> list[int]:
         """The prompt up to where the reply has come. The model thinks once, before the first part."""
@@ -106,7 +116,11 @@ class Writer:
     async def answer(self, path: str, returns: ValueType) -> Any:
         """A value of this type. The model is told of the type only now, so that it does not keep it from a call."""
         self._turn, self._start = self._turn + self._encode(typed_note(returns)), []
-        return (await self._filled(path, answer_template(returns, False), lambda t: returns.check(only_value(t))))[0]
+        value, output = await self._filled(
+            path, answer_template(returns, False), lambda t: returns.check(only_value(t))
+        )
+        self._written += output.tokens
+        return value
 
 
 def typed_note(returns: ValueType) -> str:
