@@ -145,7 +145,7 @@ def test_the_description_lists_each_route_with_a_request_that_works(console):
     page.click("text=openapi.json")
     routes = sum(map(len, json.loads(page.text_content("pre"))["paths"].values()))
     assert len(examples) == contents - 1 == routes
-    for example in sorted((e for e in examples if "/v1/runs" in e), key=lambda command: "DELETE" in command):
+    for example in sorted(examples, key=lambda command: "DELETE" in command):
         words = shlex.split(example.replace("\\\n", "").replace("$TREADLE_API_KEY", "secret"))
         given = list(pairwise(words))
         headers = dict(text.split(": ") for flag, text in given if flag == "-H")

@@ -8,8 +8,10 @@ from helpers import call, check, leaf, loop, ret, treadle, var, write
 from playwright.sync_api import expect
 
 from treadle import Store, tool
+from treadle.engine.data.table import Table
 from treadle.serving.viewer import text
 from treadle.serving.viewer.page import render
+from treadle.serving.viewer.values import opened
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +93,11 @@ def test_a_large_value_opens_and_a_deep_change_is_shown(scripted, view):
     for last in ("199", "399", "499"):
         expect(page.locator(".grid tr:last-child td:first-child")).to_have_text(last)
         page.locator("#variables .scroll").evaluate("box => box.scrollTop = box.scrollHeight")
+
+
+def test_a_table_among_a_calls_arguments_is_cut_short():
+    entry, size = opened({"rows": Table.of_rows([{"n": n} for n in range(5000)]), "to": "Ann"}, 1000)
+    assert entry["cut"] and '"n": 7' in entry["text"] and size < 3000
 
 
 def test_the_costliest_step_stands_out_and_its_details_stay_in_view_when_narrow(scripted, view):

@@ -61,7 +61,7 @@ class Watch {
       if (!isWanted()) return;
       if (!this.viewer.element.isConnected) fill($("run"), this.viewer.element);
       this.viewer.show(run);
-      if (run.status !== "running") return;
+      if (!run.live) return;
     } catch (error) {
       if (!isWanted()) return;
       if (error.code === 404) return void fill($("run"), make("p.dim", `There is no run ${this.id}.`));

@@ -1,7 +1,5 @@
 """The application: its routes, and what it says about itself."""
 
-import asyncio
-
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
@@ -9,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from treadle.grammars.errors import BackendError, TreadleError
-from treadle.serving.http import errors, openai, pages, runs, uploads
+from treadle.serving.http import errors, openai, pages, runs
 from treadle.serving.http.exchange import reply
 from treadle.serving.http.guard import Guard
 from treadle.serving.http.service import Service
@@ -50,7 +48,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def make_app(service: Service, settings: ServerSettings) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.service, app.state.settings = service, settings
-    app.state.readers = asyncio.Semaphore(uploads.READERS)
     for routes in (runs.router, openai.router, pages.router, router):
         app.include_router(routes, responses=errors.DESCRIBED)
     for kind in (TreadleError, RequestValidationError, HTTPException):

@@ -79,10 +79,7 @@ async def create(request: Request) -> Response:
         body.model_fields_set - {"background", "uploads"},
         **{key: getattr(body, key) for key in RunRequest.model_fields},
     )
-    notes: list[str] = []
-    if body.uploads:
-        async with request.app.state.readers:
-            asked, notes = await with_uploads(asked, body.uploads)
+    asked, notes = await with_uploads(asked, body.uploads) if body.uploads else (asked, [])
     if run := await service.submit(owner, asked, body.background, notes=notes):
         return await _answer(request, run, body.background)
     return reply(await service.result(owner, str(body.id)))

@@ -5,6 +5,7 @@ import base64
 import logging
 import multiprocessing
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,8 +20,8 @@ from treadle.engine.data.table import as_variable
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Closed
 
-READERS = 4
-"""How many requests' files a server reads at once."""
+_READERS = ThreadPoolExecutor(4, thread_name_prefix="treadle-upload")
+"""Each thread waits for the process that reads one request's files."""
 _NAME_BYTES = 255
 
 
@@ -54,7 +55,7 @@ async def with_uploads(request: RunRequest, uploads: Mapping[str, Upload]) -> tu
     """
     if shared := request.inputs.keys() & uploads.keys():
         raise UsageError(f"an input and an upload are both named {min(shared)}")
-    inputs, notes = await asyncio.to_thread(_read_apart, uploads)
+    inputs, notes = await asyncio.wrap_future(_READERS.submit(_read_apart, uploads))
     names = {name: upload.name for name, upload in uploads.items()} if request.evidence else {}
     return request.model_copy(update={"inputs": request.inputs | inputs, "files": names | request.files}), notes
 

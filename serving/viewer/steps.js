@@ -64,7 +64,8 @@ class Steps {
 
   branch(node) {
     const { shelf, root } = this.run;
-    const isOpen = node.children.length > 0 && (this.opened.get(node.path) ?? this.room > 0);
+    const isOfInterest = this.run.status !== "failed" || node.troubled;
+    const isOpen = node.children.length > 0 && (this.opened.get(node.path) ?? (isOfInterest && this.room > 0));
     const twist = button(".twist", () => (this.opened.set(node.path, !isOpen), this.draw()), node.children.length && (isOpen ? "▾" : "▸"));
     Object.assign(twist, { disabled: !node.children.length, ariaExpanded: isOpen, ariaLabel: `The steps within ${node.path}` });
     const onclick = (event) => event.ctrlKey || event.metaKey || (event.preventDefault(), this.choose(node));
@@ -72,13 +73,14 @@ class Steps {
       "a.label",
       { href: this.link(node.path), onclick },
       make("span.path", node.path),
-      make("span", shelf[node.heading]),
+      make("span.heading", shelf[node.heading]),
       node.retries && make("span.error", `↻${node.retries}`),
       make("span.outcome", node.state === "done" && shelf[node.outcome] && "→ ", shelf[node.outcome]),
     );
     const cost = (measure, text) => {
       const cell = make(`span.cost.${measure}${node.costly[measure] ? ".costly" : ""}`, text);
-      cell.style.setProperty("--share", `${(100 * node[measure]) / (root[measure] || 1)}%`);
+      const share = node[measure] / (root[measure] || 1);
+      if (share >= 0.05) cell.style.setProperty("--share", `${100 * share}%`);
       return cell;
     };
     const waited = node.waited && make("span.waited", `waited ${duration(node.waited)}`);

@@ -49,7 +49,12 @@ class Shelf:
 
 def opened(value: Any, room: int = _LARGEST) -> tuple[dict[str, Any], int]:
     """A value with about `room` characters of its content, and how many those are. `cut` says what is left out."""
-    entry: dict[str, Any] = {"preview": outline(value)}
+    entry: dict[str, Any] = {}
+    if isinstance(value, dict) and (tables := {key: part for key, part in value.items() if isinstance(part, Rows)}):
+        value = value | {key: _first_items(table, room // len(tables))[0] for key, table in tables.items()}
+        if any(len(value[key]) < len(table) for key, table in tables.items()):
+            entry["cut"] = "only the first rows"
+    entry["preview"] = outline(value)
     if isinstance(value, list | Rows) and len(value):
         items, size = _first_items(value, room)
         if len(items) < len(value):

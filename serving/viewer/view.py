@@ -26,6 +26,7 @@ def view(history: History, quiet_seconds: float = 0.0) -> dict[str, Any]:
         "name": history.name,
         "title": history.request.title,
         "status": result.status,
+        "live": history.live,
         "error": result.error,
         "usage": result.usage.model_dump(),
         "stoppedAt": point and point.path,
