@@ -147,6 +147,8 @@ class Result(Record):
     """For a conversation, the calls that the model asks its client to make."""
     truncated: bool = Field(False, exclude_if=not_)
     """For a conversation, the answer is a text that was cut short."""
+    turn_tokens: tuple[int, int] | None = _IF_GIVEN
+    """For a conversation whose reply the model wrote directly, the lengths of the prompt and of the reply."""
     diagnosis: Diagnosis | None = None
     pending: list[Pending] = []
     effects: list[Effect] = []
