@@ -1,11 +1,12 @@
 """Turns the text of command-line options into the values that Runtime takes."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from treadle.engine.core.items import shown_of
 from treadle.engine.data.files import TABLE_SUFFIXES, load, load_table, read_json
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
@@ -71,15 +72,38 @@ def returns(text: str | None) -> Any:
     return [label.strip() for label in text.split(",") if label.strip()] if text and "," in text else text
 
 
-def labels(sets: Iterable[str] | None, examples: Iterable[str] | None, reading: Mapping[str, Any]) -> dict[str, Any]:
+def labels(
+    sets: Iterable[str] | None,
+    examples: Iterable[str] | None,
+    reading: Mapping[str, Any],
+    columns: Sequence[str] = (),
+    expected: Sequence[str] = (),
+) -> dict[str, Any]:
+    """`columns` and `expected` are those of a batch job, which its files of examples may have too."""
     declared = {name: returns(text) for name, text in pairs("--labels", sets).items()}
     declared = {name: spec if isinstance(spec, dict) else {"labels": spec} for name, spec in declared.items()}
     for name, path in pairs("--examples", examples).items():
-        rows = load(path, **reading)
-        if not rows or not isinstance(rows, list) or not all(isinstance(row, dict) and len(row) == 2 for row in rows):
-            raise UsageError(f"{path} must hold rows of two columns: the input, then its label")
-        cells = [(row["input"], row["answer"]) if row.keys() == {"input", "answer"} else row.values() for row in rows]
-        shown = [{"input": text, "answer": None if label is None else str(label)} for text, label in cells]
-        spec = declared.setdefault(name, {"labels": list(dict.fromkeys(e["answer"] for e in shown if e["answer"]))})
+        shown = _examples(path, load(path, **reading), name, columns, expected)
+        spec = declared.setdefault(name, {"labels": list(dict.fromkeys(example["answer"] for example in shown))})
         spec["examples"] = [*spec.get("examples", ()), *shown]
     return declared
+
+
+def _examples(path: str, rows: Any, name: str, columns: Sequence[str], expected: Sequence[str]) -> list[dict[str, Any]]:
+    """The rows that have a label, each with the input that a batch job's leaf would get of it."""
+    if not rows or not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise UsageError(f"{path} must hold rows, each with an input and its label")
+    names = list(dict.fromkeys(key for row in rows for key in row))
+    own = list(shown_of(dict.fromkeys(names), ())) if len(names) > 2 else names
+    of_two = ["answer" if set(own) == {"input", "answer"} else own[-1]] if len(own) == 2 else []
+    likely = (*expected, *(of_two if len(names) == 2 else ()), name, *of_two)
+    if not (label := next((column for column in likely if column in names), None)) or len(names) < 2:
+        raise UsageError(f"{path} must have two columns, the input and then its label, or its labels in {name!r}")
+    rest = [column for column in names if column not in (label, *expected)]
+    if (missing := set(columns) - set(rest)) and len(own) > 2:
+        raise UsageError(f"{path} has no column {min(missing)!r}")
+    found = []
+    for row in (row for row in rows if row.get(label) not in (None, "")):
+        shown = shown_of({column: row.get(column) for column in rest}, () if missing else columns)
+        found.append({"input": next(iter(shown.values())) if len(shown) == 1 else shown, "answer": str(row[label])})
+    return found

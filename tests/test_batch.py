@@ -201,7 +201,7 @@ def test_a_dead_engine_stops_the_job_and_fails_no_row(scripted, tmp_path):
     assert scripted(answers=mood).batch(rows, out, **MOOD).statuses == {"done": 60}
 
 
-async def test_it_reads_only_so_far_ahead_and_one_process_has_the_output(scripted, tmp_path):
+async def test_a_slow_row_holds_up_no_other_and_one_process_has_the_output(scripted, tmp_path):
     gate, started = asyncio.Event(), []
 
     @tool(repeatable=True)
@@ -213,13 +213,13 @@ async def test_it_reads_only_so_far_ahead_and_one_process_has_the_output(scripte
 
     runtime, rows = scripted(tools=[wait], concurrency=2), [{"n": n} for n in range(200)]
     job = asyncio.create_task(runtime.abatch(rows, tmp_path / "out.csv", program=[call("wait", n=var("n"))]))
-    while len(started) < 32:  # noqa: ASYNC110
+    while len(started) < 200:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     with pytest.raises(UsageError, match="another process"):
         await runtime.abatch(rows, tmp_path / "out.csv", program=[write("1")])
-    assert len(started) == 32
     gate.set()
     assert (await job).rows == 200
+    assert [row[1] for row in table(tmp_path / "out.csv")[1:]] == [str(n) for n in range(200)]
 
 
 def test_each_run_keeps_to_one_rank_and_runs_spread_over_them(scripted):

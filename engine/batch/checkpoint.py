@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
+from treadle.engine.batch.ahead import Ahead
 from treadle.engine.journal.codec import digest
 from treadle.grammars import jsontext
 from treadle.grammars.errors import Conflict, StoreError, UsageError
@@ -62,6 +63,7 @@ class Checkpoint:
         if connection.execute("PRAGMA user_version").fetchone()[0] > _FORMAT:
             raise UsageError(f"{output} was begun by a newer Treadle: upgrade this one")
         connection.executescript(_SCHEMA)
+        self.ahead = Ahead(connection)
         job = connection.execute("SELECT * FROM job").fetchone()
         if job and job[1] != fingerprint and job[1] in identity.former:
             with connection:
@@ -74,15 +76,18 @@ class Checkpoint:
                 connection.execute("DELETE FROM rows")
                 connection.execute("DELETE FROM job")
                 connection.execute("DELETE FROM parts")
+                self.ahead.clear()
                 connection.execute("INSERT INTO job VALUES (?, ?, ?, ?)", job := (new_scope(), fingerprint, False, b""))
             self.count = 0
         if job[1] != fingerprint:
             raise Conflict(f"{output} belongs to a job with another task, program, type or model: choose another file")
         parts = {name: jsontext.fingerprint(part) for name, part in identity.parts.items()}
-        for name, earlier in connection.execute("SELECT * FROM parts") if self.count else ():
-            if parts.get(name, earlier) != earlier:
-                raise Conflict(f"{name} is not as it was when {output} was begun: undo that, or choose another file")
+        altered = [name for name, was in connection.execute("SELECT * FROM parts") if parts.get(name, was) != was]
+        if altered and self.count:
+            raise Conflict(f"{altered[0]} is not as it was when {output} was begun: undo that, or choose another file")
         with connection:
+            if altered:
+                self.ahead.clear()
             connection.executemany("INSERT OR REPLACE INTO parts VALUES (?, ?)", parts.items())
         self.scope: str = job[0]
         self.header: bytes = job[3]
@@ -105,6 +110,7 @@ class Checkpoint:
         with self._connection:
             packed = [(number, digest, to_json(result), line) for number, digest, result, line in rows]
             self._connection.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", packed)
+            self.ahead.drop_until(rows[-1].number if rows else 0)
 
     def seal(self, output: Path) -> None:
         """Drops the rows' content from the checkpoint, if the output file holds every row. `unseal` reads it back."""
@@ -148,6 +154,7 @@ class Checkpoint:
         with self._connection:
             self._connection.execute("DELETE FROM rows")
             self._connection.execute("UPDATE job SET header = x''")
+            self.ahead.clear()
 
     def mark(self, header: bytes, rewriting: bool) -> None:
         with self._connection:

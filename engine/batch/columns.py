@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from treadle.grammars.shapes import Place, Shape, part_at, pointer
 
 NOT_FOUND = "not found"
 """The `error` of a row that is done and has no answer."""
-_VALUE, _PROBABILITY, _QUOTE, _SOURCES, _ERROR = "", "probability", "quote", "sources", "error"
+_VALUE, _PROBABILITY, _QUOTE, _SOURCES, _BY, _ERROR = "", "probability", "quote", "sources", "answered_by", "error"
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class AnswerColumns:
     evidence: bool = False
     may_have_others: bool = False
     """An object can have keys that its type does not name, so the whole answer gets a column too."""
+    answered_by: bool = False
 
     @cached_property
     def _fields(self) -> dict[Place, Shape]:
@@ -37,7 +38,8 @@ class AnswerColumns:
             kinds = {_VALUE: True, _PROBABILITY: part.type.labels, _QUOTE: self.evidence and not part.is_list}
             columns += [(place, kind) for kind, is_shown in kinds.items() if is_shown]
         whole = [_VALUE] * self.may_have_others if self._fields else [_VALUE, _PROBABILITY, *[_QUOTE] * self.evidence]
-        return [*columns, *(((), kind) for kind in (*whole, *[_SOURCES] * self.evidence, _ERROR))]
+        last = [*[_SOURCES] * self.evidence, *[_BY] * self.answered_by, _ERROR]
+        return [*columns, *(((), kind) for kind in (*whole, *last))]
 
     def names(self, taken: Sequence[str]) -> list[str]:
         """Their names, none of which is among those `taken` by the input's columns."""
@@ -55,6 +57,8 @@ class AnswerColumns:
         def cell(place: Place, kind: str) -> Any:
             if kind == _VALUE:
                 return part_at(result.get("answer"), place)
+            if kind == _BY:
+                return result.get(_BY) or "model"
             if kind == _PROBABILITY:
                 return (score := scores.get(pointer(place))) and round(score, 4)
             return quotes.get(pointer(place)) if kind == _QUOTE else sources or None if kind == _SOURCES else error
@@ -65,6 +69,8 @@ class AnswerColumns:
         """As much of a row's result as its cells show. They may be from a job that had no column for each field."""
         own = self.names(())
         if not (len(header) >= len(own) and all(map(str.endswith, header[-len(own) :], own))):
+            if self.answered_by:
+                return replace(self, answered_by=False).result(header, cells)
             result = AnswerColumns(evidence=self.evidence).result(header, cells) if self._fields else {}
             with suppress(ValueError, TypeError, KeyError):
                 result["answer"] = jsontext.parse(result["answer"])
@@ -85,6 +91,7 @@ class AnswerColumns:
             "probability": scores.pop("", None),
             "probabilities": scores,
             "sources": _parsed(found.get(((), _SOURCES), "[]")),
+            _BY: found.get(((), _BY)),
             "not_found": error == NOT_FOUND,
             "error": None if error == NOT_FOUND else error,
         }

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.engine.batch.accuracy import Scorer
 from treadle.engine.batch.checkpoint import Checkpoint, Finished, Identity, open_checkpoint
 from treadle.engine.batch.columnar import file_hash, write_results
 from treadle.engine.batch.items import BatchItem
@@ -39,11 +40,13 @@ async def write(
     """
     layout = Layout(path, (), batch.source.delimiter, batch.config.columns)
     with open_checkpoint(path, identity) as checkpoint:
+        if (certificate := checkpoint.ahead.certificate) and certificate.target != batch.config.agreement:
+            raise Conflict(f"{path} was begun with --agreement {certificate.target}: give that, or choose another file")
         if not await in_thread(checkpoint.unseal, path, layout.result):
             raise changed(path)
-        job = _Job(batch, path, checkpoint, retry)
+        job = _Job(replace(batch, ahead=checkpoint.ahead), path, checkpoint, retry, stored)
         if layout.is_columnar:
-            return await job.write_columnar(stored, report)
+            return await job.write_columnar(report)
         try:
             target = await in_thread(job.prepare)
             with closing(OutputFile(target)) as output:
@@ -61,18 +64,19 @@ class _Job:
     path: Path
     checkpoint: Checkpoint
     retry: bool
+    stored: bool
 
     def _check_rows(self) -> bool:
         """Checks the input against the checkpoint, and says whether any of its finished rows is not done."""
         checkpoint, source = self.checkpoint, self.batch.source
         columns, self._total, failed = dict.fromkeys(source.columns or ()), 0, False
-        unseen, added = self.batch.config.expected, self.batch.config.columns
+        unseen, added = set(self.batch.config.known), self.batch.config.columns
         is_openai = False
         for item in self.batch.items():
             self._total += 1
             is_openai |= item.is_openai
             columns |= dict.fromkeys(cells_of(item))
-            unseen = None if unseen in item.row.cells else unseen
+            unseen -= item.row.cells.keys()
             if item.is_request and item.row.values.keys() & {"returns", "program"}:
                 added = replace(added, shape=None)
             if old := checkpoint.get(item.number):
@@ -81,9 +85,10 @@ class _Job:
                     advice = "choose another file" if old.is_done else "add --retry-failed"
                     raise Conflict(f"line {item.row.line} is not the row that {self.path} has a result for: {advice}")
         if unseen and self._total:
-            raise UsageError(f"no row has the known answer {unseen!r}")
-        if self._total < checkpoint.count:
-            raise Conflict(f"{self.path} has {checkpoint.count} rows, and the input {self._total}: choose another file")
+            raise UsageError(f"no row has the known answer {min(unseen)!r}")
+        certificate = checkpoint.ahead.certificate
+        if self._total < (count := max(checkpoint.count, certificate.rows if certificate else 0)):
+            raise Conflict(f"{self.path} has {count} rows, and the input {self._total}: choose another file")
         self._layout = Layout(self.path, list(columns), source.delimiter, added, is_openai)
         return failed
 
@@ -107,7 +112,7 @@ class _Job:
         draft.touch(self.path.stat().st_mode)
         return draft
 
-    async def write_columnar(self, stored: bool, report: Callable[[Progress], None] | None) -> BatchSummary:
+    async def write_columnar(self, report: Callable[[Progress], None] | None) -> BatchSummary:
         """Finishes the rows in the checkpoint, and then writes the file. Without a store, the checkpoint then goes."""
         await in_thread(self._check_rows)
         if (
@@ -121,7 +126,7 @@ class _Job:
         self.checkpoint.count = summary.rows
         finished = ((item, self._known(item) or {}) for item in self.batch.items())
         await in_thread(write_results, self.path, self.batch.source, self._layout.added, finished, self._publishing)
-        if not stored:
+        if not self.stored:
             self.checkpoint.clear()
         return summary
 
@@ -135,13 +140,22 @@ class _Job:
 
     async def fill(self, output: OutputFile | None, report: Callable[[Progress], None] | None) -> BatchSummary:
         batch, checkpoint, header = self.batch, self.checkpoint, self._layout.header
-        tally, began = Tally(), time.perf_counter()
+        tally, scorer, began, again = Tally(), Scorer(batch.config), time.perf_counter(), not checkpoint.is_new
+
+        def asked(rows: int) -> None:
+            if report:
+                report(Progress(rows, 0, self._total, checkpoint.count))
+
+        if batch.may_skip(self._total - checkpoint.count) and not checkpoint.ahead.certificate:
+            from treadle.engine.batch.cascade.job import certify
+
+            await certify(batch, checkpoint.scope, again, checkpoint.count, self._total, asked)
         async with aclosing(
-            batch.results(batch.items(), checkpoint.scope, not checkpoint.is_new, self._known, self.retry)
+            batch.results(batch.items(), checkpoint.scope, again, self._known, self.retry, self.stored)
         ) as groups:
             async for group in groups:
                 rows = [
-                    (earlier and not checkpoint.rewriting and checkpoint.get(item.number))
+                    (earlier and not (checkpoint.rewriting and self._layout.header) and checkpoint.get(item.number))
                     or Finished(item.number, item.digest, result, self._layout.line(item, result))
                     for item, result, earlier in group
                 ]
@@ -152,11 +166,17 @@ class _Job:
                     output.write(header + b"".join(row.line for row in rows))
                 header = b""
                 for item, result, earlier in group:
-                    tally.add(result, item.row.values.get(batch.config.expected or ""), earlier)
+                    tally.add(result, earlier)
+                    scorer.add(item, result)
                 if report:
                     finished = tally.statuses.total()
                     report(Progress(finished, finished - tally.statuses["done"], self._total, tally.earlier))
-        return tally.summary(time.perf_counter() - began)
+        seconds, figures = time.perf_counter() - began, scorer.figures()
+        if batch.first == self._total:
+            figures["estimate"] = tally.estimate(await in_thread(sum, (1 for _ in batch.source.rows())))
+        if batch.config.agreement:
+            figures["agreement"] = tally.agreement(checkpoint.ahead.certificate)
+        return tally.summary(seconds, **figures)
 
     def publish(self, target: Path) -> None:
         if target != self.path:

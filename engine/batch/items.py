@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +12,15 @@ from pydantic.json_schema import GenerateJsonSchema
 from treadle.engine.batch import openai
 from treadle.engine.batch.columns import AnswerColumns
 from treadle.engine.batch.documents import FILE, TEXT
+from treadle.engine.core.items import shown_of
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.data.table import Table
 from treadle.engine.data.tables.readers import Row
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.grammars.expressions import check_name
-from treadle.grammars.instructions import Program
-from treadle.grammars.shapes import shape_of
+from treadle.grammars.instructions import Call, Example, Instruction, Loop, Program
+from treadle.grammars.shapes import Place, Shape, shape_of
 from treadle.grammars.types import ValueType
 
 _BESIDE_A_TASK = RunRequest.model_fields.keys() - {"task", "program"}
@@ -56,6 +57,13 @@ def variable_for(column: str) -> str:
     return f"column_{name}"
 
 
+def _examples_in(instructions: Iterable[Instruction]) -> Iterator[Example]:
+    for step in instructions:
+        if isinstance(step, Call | Loop):
+            yield from step.examples if isinstance(step, Call) else ()
+            yield from _examples_in(step.do or ())
+
+
 @dataclass(frozen=True)
 class BatchConfig:
     """What all the rows of a job share."""
@@ -70,12 +78,15 @@ class BatchConfig:
     """The model writes steps for a row of data, where otherwise it would answer the task as a leaf."""
     shown: Sequence[str] = ()
     """The only columns that the model gets."""
-    expected: str | None = None
+    expected: str | Sequence[str] | None = None
+    """The column of known answers, or one for each of some fields."""
     requests: bool = False
     """Each JSON row is a request, which can replace the task or the program."""
     evidence: bool = False
     files: Mapping[str, str] = field(default_factory=dict)
     """For evidence, the file that each of the `inputs` was read from."""
+    agreement: float | None = None
+    """A classifier answers as many rows as leave this share of all answers equal to the model's."""
 
     @cached_property
     def shared(self) -> RunRequest:
@@ -103,7 +114,35 @@ class BatchConfig:
         """The columns for the results, if no row brings a type of its own."""
         shape = shape_of(self.shared.returns or ValueType.of(self.program and self.program.returns))
         is_open = not self.is_leaf and shape.type.core.get("additionalProperties") is not False
-        return AnswerColumns(shape, self.evidence, is_open)
+        return AnswerColumns(shape, self.evidence, is_open, bool(self.agreement))
+
+    @cached_property
+    def known(self) -> tuple[str, ...]:
+        """The columns of known answers, which the model never gets."""
+        return (self.expected,) if isinstance(self.expected, str) else tuple(self.expected or ())
+
+    @cached_property
+    def fields(self) -> dict[str, tuple[Place, Shape]]:
+        """The fields of an answer that is an object, by the names of their columns."""
+        parts = self.columns.shape.columns() if self.columns.shape else ()
+        return {".".join(map(str, place)): (place, part) for place, part in parts}
+
+    @property
+    def choices(self) -> list[Any]:
+        """The answer's labels, if it is a choice."""
+        return list((self.shared.returns and self.shared.returns.labels) or ())
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        declared = (example for labels in self.shared.labels.values() for example in labels.examples)
+        return [*declared, *_examples_in(self.program.instructions if self.program else ())]
+
+    def materials(self, row: Row) -> list[Any]:
+        """What a leaf may read of a row: all that the model gets of it, or one cell."""
+        values = {key: value for key, value in row.values.items() if key not in self.known}
+        values = values["inputs"] if isinstance(values.get("inputs"), dict) else values
+        shown = shown_of(values, self.shown)
+        return [shown, *shown.values()]
 
     @property
     def is_leaf(self) -> bool:
@@ -136,17 +175,35 @@ class BatchConfig:
         shared = self.shared.model_copy(update={"returns": schema, "inputs": inputs}).model_dump(exclude_defaults=True)
         return jsontext.fingerprint([shared, self.is_leaf, self.shown, self.expected])
 
+    def check(self) -> None:
+        """Refuses options that do not go together."""
+        if both := set(self.shown) & set(self.known):
+            raise UsageError(f"the column {min(both)!r} holds the known answers, so the model cannot get it")
+        if self.known[1:] and (stray := set(self.known) - self.fields.keys()):
+            fields = ", ".join(self.fields) or "none"
+            raise UsageError(
+                f"each of several --expected columns is named as a field ({fields}), unlike {min(stray)!r}"
+            )
+        if self.agreement is not None and not 0.5 <= self.agreement < 1:
+            raise UsageError(f"--agreement is a share of at least 0.5 and below 1, such as 0.95, not {self.agreement}")
+        if self.agreement and not (self.is_leaf and self.choices[1:] and not (self.evidence or self.requests)):
+            raise UsageError(
+                "--agreement is for a --task whose answer is one of some labels, without a program, grants, --plan,"
+                " --reason, --requests or --evidence"
+            )
+
     def check_columns(self, columns: Sequence[str]) -> None:
         if self.requests:
             raise UsageError("--requests is for rows of JSON; the rows of a table are always data")
         if not (self.task or self.program):
             raise UsageError("the rows of a table need a --task or a --program")
-        for name in (*self.shown, *filter(None, [self.expected])):
+        for name in (*self.shown, *self.known):
             if name not in columns:
                 raise UsageError(f"there is no column {name!r}; there are: {', '.join(columns)}")
 
-    def item(self, number: int, row: Row, is_table: bool) -> BatchItem:
-        values = {key: value for key, value in row.values.items() if key != self.expected}
+    def item(self, number: int, row: Row, is_table: bool, leading: Sequence[str] = ()) -> BatchItem:
+        """`leading` are the columns that a leaf reads first."""
+        values = {key: value for key, value in row.values.items() if key not in self.known}
         is_openai = not (is_table or self.task or self.program) and openai.is_request(values)
         named = openai.ID if is_openai else next((key for key in row.cells if key.lower() == "id"), None)
         row_id = row.cells[named] if named and row.cells[named] is not None else number
@@ -157,7 +214,7 @@ class BatchConfig:
             if is_openai:
                 request = openai.request(values)
             elif not problem:
-                request = self._requested(values) if is_request else self._about(values, named)
+                request = self._requested(values) if is_request else self._about(values, leading)
         except ValueError as error:
             problem = f"line {row.line}: {one_line(error)}"
         digest = jsontext.fingerprint(row.cells)[:16]
@@ -181,17 +238,17 @@ class BatchConfig:
             {**shared, **self._for_evidence, **values, "id": None, "inputs": {**self.inputs, **inputs}}
         )
 
-    def _about(self, values: dict[str, Any], id_column: str | None) -> RunRequest:
+    def _about(self, values: dict[str, Any], leading: Sequence[str]) -> RunRequest:
         if missing := [name for name in self.shown if name not in values]:
             raise ValueError(f"it has no {missing[0]!r}")
-        row = {name: values[name] for name in self.shown} or values
         if self.is_leaf:
-            row = row if self.shown or len(row) == 1 else {key: cell for key, cell in row.items() if key != id_column}
+            row = shown_of(values, self.shown)
+            row = {name: row[name] for name in leading if name in row} | row
             if all(cell is None or cell == "" for cell in row.values()):
                 raise ValueError("it is empty")
             inputs = {"item": next(iter(row.values())) if len(row) == 1 else row}
         else:
-            inputs = self.variables(row)
+            inputs = self.variables({name: values[name] for name in self.shown} or values)
         return self._for_data.model_copy(update={"inputs": {**self.inputs, **inputs}})
 
     def variables(self, row: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class LocalWorker:
 
     def __post_init__(self) -> None:
         self.width = self.resources.settings.concurrency
-        self.caller = replace(self.caller, outputs=OutputCache())
+        self.caller = replace(self.caller, outputs=self.caller.outputs or OutputCache())
 
     async def execute(
         self, scope: str, name: str, request: RunRequest, again: bool, made: Sequence[Effect]

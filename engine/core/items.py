@@ -1,6 +1,6 @@
 """What a loop over a list or an object goes through, and the columns that are added to its rows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle.grammars.jsontext import Rows
@@ -14,6 +14,14 @@ def loop_rows(source: list[Any] | Rows | dict[str, Any]) -> list[Any]:
 def loop_item(row: Any, field: str | None) -> Any:
     """What a loop's body gets of one row: all of it, or the loop's `field`."""
     return row if field is None else row[field]
+
+
+def shown_of(values: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Any]:
+    """The cells that a leaf gets of a row: those of `columns`, or else all but its id."""
+    if columns:
+        return {name: values.get(name) for name in columns}
+    named = next((key for key in values if key.lower() == "id" and len(values) > 1), None)
+    return {key: cell for key, cell in values.items() if key != named}
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -14,7 +14,6 @@ from treadle.serving.options import Common, Granted
 
 if TYPE_CHECKING:
     from treadle.engine.batch.file_job import Progress
-    from treadle.engine.batch.summary import BatchSummary
 
 
 def batch(
@@ -32,8 +31,11 @@ def batch(
     requests: Annotated[bool, Option("--requests", help="Let each JSON row bring its own task or program.")] = False,
     plan: Annotated[bool, Option("--plan", help="Let the model write steps for each row.")] = False,
     reason: Annotated[bool, Option("--reason", help="Run a chain for each row.")] = False,
-    expected: Annotated[str | None, Option(metavar="COLUMN", help="Known answers, to print the accuracy.")] = None,
-    first: Annotated[int | None, Option(metavar="N", min=1, help="Only the first rows.")] = None,
+    expected: Annotated[options.Pairs, Option(metavar="COLUMN", help="Known answers, to print the accuracy.")] = None,
+    agreement: Annotated[
+        float | None, Option(metavar="SHARE", help="Let a classifier answer rows, with this share as the model would.")
+    ] = None,
+    first: Annotated[int | None, Option(metavar="N", min=1, help="Only the first rows, to estimate the rest.")] = None,
     deadline: Annotated[float | None, Option(metavar="SECONDS", help="For each row; the limit `seconds`.")] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Run the rows again that are not done.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
@@ -46,12 +48,13 @@ def batch(
     """Run each row of a file, or each document in a folder. Run it again to finish a job that was stopped."""
     with collector.lasting():
         from treadle.engine.api import Runtime
-        from treadle.serving import arguments, output
+        from treadle.serving import arguments, output, summaries
 
     others = arguments.for_other_files(inputs, reading)
     given: Any = {"task": task, "program": program, "returns": arguments.returns(returns), "plan": plan}
     given |= {"requests": requests, "evidence": evidence, "columns": column, "reading": others}
-    given |= {"labels": arguments.labels(labels, examples, others), "inputs": arguments.inputs(inputs, reading)}
+    given |= {"labels": arguments.labels(labels, examples, others, column or (), expected or ())}
+    given |= {"inputs": arguments.inputs(inputs, reading), "agreement": agreement}
     given |= {"mode": "reason" if reason else "run", "expected": expected, "first": first, "ray": ray}
     settings = granted.keywords() | common.keywords(no_store)
     settings["limits"] |= {} if deadline is None else {"seconds": deadline}
@@ -60,21 +63,8 @@ def batch(
             summary = runtime.batch(rows, target, **given, retry_failed=retry_failed, on_progress=report)
         if as_json:
             output.say(summary.model_dump_json(), stdout)
-        print(*_lines(summary), sep="\n", file=sys.stderr)
+        print(*summaries.lines(summary), sep="\n", file=sys.stderr)
     raise Exit(0 if summary.ok else 1)
-
-
-def _lines(summary: "BatchSummary") -> Iterator[str]:
-    statuses = ", ".join(f"{count} {status}" for status, count in summary.statuses.items())
-    statuses += f"; {summary.not_found} with nothing found" * bool(summary.not_found)
-    yield f"{summary.rows} rows: {statuses or 'none'}" + f" ({summary.earlier} from before)" * bool(summary.earlier)
-    if summary.latency:
-        latency = ", ".join(f"{name} {seconds:.3g} s" for name, seconds in summary.latency.items())
-        yield f"{summary.seconds:.1f} s, {summary.rows_per_second} rows/s; latency {latency}"
-    if summary.accuracy is not None:
-        yield f"accuracy {summary.accuracy:.1%} on {summary.compared} rows"
-    if not summary.ok:
-        yield "the output gives each row's error; --retry-failed runs those rows again"
 
 
 @contextmanager
