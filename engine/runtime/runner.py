@@ -224,6 +224,7 @@ class Runner:
             state=self._chain.state.model_dump() if self._chain else None,
             tool_calls=self._turn.tool_calls if self._turn else [],
             truncated=bool(self._turn and self._turn.truncated),
+            turn_tokens=self._turn.tokens if self._turn else None,
             diagnosis=problem.diagnosis if isinstance(problem, Unconverged) else None,
             pending=self._context.pending if status == "paused" else [],
             notes=list(self._spec.notes),
