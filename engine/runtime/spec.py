@@ -42,7 +42,7 @@ class Caller:
     """The run is a row of a batch. It is stored only from its first call, and a choice gets no sources."""
     check: Check | None = None
     salt: str = ""
-    """Callers with different salts share no prefix cache."""
+    """Callers with different salts share no prefix cache, no sandbox and no SQL worker."""
     background: bool = False
     """The run's outputs wait for those of every run that is not in the background."""
     metadata: Mapping[str, Any] | None = None
@@ -91,7 +91,7 @@ class RunSpec:
         program, inputs, folders = request.program, dict(request.inputs), resources.grants.folders
         limits = limits or resources.limits.changed(request.limits)
         if callables is None:
-            callables = resources.callables(limits) | (caller.tools.callables if caller.tools else {})
+            callables = resources.callables(limits, caller.salt) | (caller.tools.callables if caller.tools else {})
         returns = _type("`returns`", program.returns if program and request.returns is None else request.returns)
         fields = {key: _type(f"field {key}", spec) for key, spec in request.fields.items()}
         if shared := inputs.keys() & folders:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 from treadle.engine.core import events, large
@@ -125,10 +124,6 @@ class Service:
                 Active(run_id, asked, background),
                 lambda caller: run_request(self.resources, request, replace(caller, **given)),
             )
-
-    def start(self, owner: str, request: RunRequest, background: bool) -> Active:
-        request = request.model_copy(update={"id": (run_id := new_id())})
-        return self._launch(owner, Active(run_id, "", background), partial(run_request, self.resources, request))
 
     async def resubmit(
         self,
