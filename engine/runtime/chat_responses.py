@@ -31,8 +31,10 @@ def finish_reason(result: Result) -> str:
 
 
 def usage(result: Result) -> dict[str, Any]:
-    prompt, written = result.usage.prompt_tokens, result.usage.decoded_tokens
-    details = {"prompt_tokens_details": {"cached_tokens": result.usage.cached_tokens}}
+    """Clients trim their history by these counts, so a prompt counts once however often the engine was sent it."""
+    spent = result.usage
+    prompt, written = result.turn_tokens or (spent.prompt_tokens, spent.decoded_tokens)
+    details = {"prompt_tokens_details": {"cached_tokens": max(prompt - (spent.prompt_tokens - spent.cached_tokens), 0)}}
     return {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written, **details}
 
 
