@@ -170,6 +170,8 @@ def test_sampling_settings_reach_the_engine(scripted):
         ask(seed=seed)
     assert {(request.temperature, request.top_p) for request in requests} == {(0.7, 0.5)}
     assert requests[0].seed == requests[1].seed and len({request.seed for request in requests}) == 3
+    ask(top_p=0)
+    assert (requests[-1].temperature, requests[-1].top_p) == (0, 1)
 
 
 def test_the_servers_own_tools_are_used_unless_they_cannot_help(scripted):

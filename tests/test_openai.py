@@ -1,13 +1,16 @@
 """OpenAI's clients, with their default settings, against a server on loopback."""
 
 import asyncio
+import datetime
 import json
+import socket
 import threading
+from typing import Literal
 
 import openai
 import pytest
 from helpers import call, leaf, read, ret, treadle, value
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from test_server import Gate, serve, status, until  # noqa: F401
 
 from treadle.testing import ScriptedEngine, last_turn
@@ -33,9 +36,20 @@ def calls(name, /, **arguments):
 
 @pytest.fixture
 def start(serve, monkeypatch):  # noqa: F811
-    """Starts a server, whose `url` and `chat` are for clients. These use no proxy and send no traces."""
-    for name, setting in {"NO_PROXY": "*", "no_proxy": "*", "LANGSMITH_TRACING": "false"}.items():
-        monkeypatch.setenv(name, setting)
+    """Starts a server, whose `url` and `chat` are for clients. These can reach no other host."""
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "*")
+    for name in ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2"):
+        monkeypatch.setenv(name, "false")
+    resolve, others = socket.getaddrinfo, []
+
+    def only_loopback(host, *rest, **options):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            others.append(host)
+            raise socket.gaierror(f"{host} is not the test's server")
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
 
     def started(*script, **options):
         server = serve(*script, **options)
@@ -44,11 +58,14 @@ def start(serve, monkeypatch):  # noqa: F811
         server.chat = server.openai.chat.completions
         return server
 
-    return started
+    yield started
+    assert not others
 
 
-def test_text_a_type_and_the_id(start, store):
-    server = start(answers=["Paris", "A long answer", "One. Two", {"name": "Rex"}, {"any": [1]}])
+def test_text_a_type_and_the_id(start):
+    answers = ["Paris", "A long answer", "One. Two", {"name": "Rex"}, {"any": [1]}]
+    server = start(answers=answers, settings={"api_key": ["none"]})
+    server.headers["Authorization"] = "Bearer none"
     assert [model.id for model in server.openai.models.list()] == ["treadle", "treadle-run", "treadle-reason"]
     hints = {"n": 1, "frequency_penalty": 0.5, "user": "u", "metadata": {"a": "b"}, "extra_body": {"top_k": 40}}
     done = server.chat.create(**ASK | {"model": "org/other"}, temperature=0.7, top_p=0.9, seed=1, **hints)
@@ -118,6 +135,13 @@ def test_text_arrives_while_it_is_being_written(start):
     assert "".join(pieces) == text and len(pieces) > 1 and chunk.usage.completion_tokens > 8
 
 
+def test_a_json_string_is_streamed_as_json(start):
+    server = start(answers=['Say "hi" twice'])
+    form = {"type": "json_schema", "json_schema": {"name": "line", "schema": {"type": "string"}}}
+    chunks = server.chat.create(**ASK, stream=True, response_format=form)
+    assert json.loads("".join(chunk.choices[0].delta.content or "" for chunk in chunks)) == 'Say "hi" twice'
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_parallel_calls_and_their_results(start, streamed):
     steps = [calls("weather", city="Oslo"), calls("weather", city="Rome")]
@@ -138,6 +162,16 @@ def test_parallel_calls_and_their_results(start, streamed):
     ]
     assert reply([*ASK["messages"], first.message, *reversed(results)]).message.content == "Cold, and hot."
     assert last_turn(server.engine.prompts[-1]).split()[1::3] == ["-3", "30"]
+
+
+def test_usage_counts_the_conversation_once(start):
+    server = start([calls("weather", city="Oslo")], [CALL, "", "Here."])
+    called, written = (server.chat.create(**ASK, tools=[WEATHER], temperature=1) for _ in range(2))
+    vocabulary = server.engine.chat.vocabulary
+    prompt = len(vocabulary.encode_template(server.engine.prompts[-1]))
+    assert called.usage.prompt_tokens == written.usage.prompt_tokens == pytest.approx(prompt, abs=4)
+    assert called.usage.completion_tokens > written.usage.completion_tokens == len(vocabulary.encode("Here."))
+    assert server.get(f"/v1/runs/{called.id}").json()["usage"]["prompt_tokens"] >= 3 * called.usage.prompt_tokens
 
 
 def test_the_interpreter_and_the_chain(start):
@@ -175,6 +209,28 @@ async def test_pydantic_ai(start):
         assert await streamed.get_output() == "Hello there."
 
 
+async def test_pydantic_ai_with_a_rich_type(start):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    class Visit(BaseModel):
+        pets: list[Pet] = Field(min_length=1, description="Who comes")
+        day: datetime.date
+        kind: Literal["check", "shot"]
+        room: str = Field(pattern=r"^[A-Z]\d+$")
+        kilos: dict[str, float]
+        slot: tuple[int, int]
+        note: str | None = None
+
+    visit = {"pets": [{"name": "Rex"}], "day": "2025-03-04", "kind": "shot", "room": "B2", "kilos": {"Rex": 4.5}}
+    visit |= {"slot": [9, 10], "note": None}
+    server = start([calls("final_result", **visit)], [""])
+    model = OpenAIChatModel("treadle", provider=OpenAIProvider(base_url=server.url, api_key="none"))
+    async with Agent(model, output_type=Visit).run_stream("Book Rex in.") as streamed:
+        assert await streamed.get_output() == Visit(**visit)
+
+
 def test_langchain(start):
     from langchain_core.messages import HumanMessage
     from langchain_core.tools import tool
@@ -191,12 +247,14 @@ def test_langchain(start):
     assert model.with_structured_output(Pet, method="function_calling").invoke("A cat") == Pet(name="Tom")
 
 
-def test_llamaindex(start):
+async def test_llamaindex(start):
+    from llama_index.core.agent.workflow import FunctionAgent
     from llama_index.core.prompts import PromptTemplate
     from llama_index.core.tools import FunctionTool
     from llama_index.llms.openai_like import OpenAILike
 
-    server = start([calls("weather", city="Oslo"), calls("Pet", name="Rex")], ["Hi.", "Hello there.", CALL, "", ""])
+    steps = [calls("weather", city="Oslo"), calls("Pet", name="Rex"), calls("weather", city="Bern")]
+    server = start(steps, ["Hi.", "Hello there.", CALL, CALL, "", "Snow."])
     model = OpenAILike(
         model="treadle", api_base=server.url, api_key="none", is_chat_model=True, is_function_calling_model=True
     )
@@ -204,3 +262,5 @@ def test_llamaindex(start):
     assert "".join(part.delta for part in model.stream_complete("Hi")) == "Hello there."
     assert model.predict_and_call([FunctionTool.from_defaults(weather)], "Oslo?").response == "Snow in Oslo"
     assert model.structured_predict(Pet, PromptTemplate("A dog")) == Pet(name="Rex")
+    assert str(await FunctionAgent(llm=model, tools=[weather]).run("Bern?")) == "Snow."
+    assert "Snow in Bern" in last_turn(server.engine.prompts[-1])
