@@ -12,6 +12,8 @@ from typing import Any, Self, TypeVar, Unpack, overload
 from treadle.engine.batch import api as batches
 from treadle.engine.batch.api import BatchOptions, FileOptions, Rows
 from treadle.engine.batch.summary import BatchSummary
+from treadle.engine.batch.tuning.api import TuneOptions, tune
+from treadle.engine.batch.tuning.report import Tuned
 from treadle.engine.core.results import Replay, Result, RowResult
 from treadle.engine.core.settings import Limits, Settings
 from treadle.engine.core.threads import background_loop
@@ -130,6 +132,13 @@ class Runtime:
         if output is None:
             return await batches.to_results(self.resources, rows, options, caller)
         return await batches.to_file(self.resources, rows, output, options, caller)
+
+    def tune(self, rows: Rows, output: File | None = None, **options: Unpack[TuneOptions]) -> Tuned:
+        """Improves a labelling task from labelled rows. It gives a program, and saves that to `output`."""
+        return self.on_own_loop(tune(self.resources, rows, output, options))
+
+    async def atune(self, rows: Rows, output: File | None = None, **options: Unpack[TuneOptions]) -> Tuned:
+        return await self._await(tune(self.resources, rows, output, options))
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result:
         """Goes on with a stored run, repeating no call that it finished."""

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from treadle.serving.commands import batch, operating, running, stored
+from treadle.serving.commands import batch, operating, running, stored, tune
 from treadle.serving.options import grouped
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ for _command in (
         running.run,
         running.reason,
         batch.batch,
+        tune.tune,
         operating.serve,
         stored.runs,
         stored.show,

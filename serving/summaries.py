@@ -1,10 +1,11 @@
-"""A batch job's summary as lines of text."""
+"""The summary of a batch job, or of tuning, as lines of text."""
 
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
 from treadle.engine.batch.summary import Agreement, BatchSummary
+from treadle.engine.batch.tuning.report import UNTUNED, Trial, Tuned
 from treadle.engine.core.previews import describe
 
 _MOST_LABELS, _MOST_PAIRS, _MOST_MISSES, _WIDTH = 10, 10, 5, 40
@@ -27,7 +28,19 @@ def lines(summary: BatchSummary) -> Iterator[str]:
         yield "the output gives each row's error; --retry-failed runs those rows again"
 
 
-def share(accuracy: float, interval: tuple[float, float]) -> str:
+def trial_line(trial: Trial) -> str:
+    verdict = f"; {trial.gained} rows gained, {trial.lost} lost: {'kept' if trial.kept else 'not kept'}"
+    return f"{trial.change}: {_share(trial.accuracy, trial.interval)}" + verdict * (trial.change != UNTUNED)
+
+
+def tuned_line(tuned: Tuned) -> str:
+    best, untuned = tuned.best, tuned.trials[0]
+    if best.change == UNTUNED:
+        return f"no change won on the {best.compared} rows held out, so the program is the untuned leaf"
+    return f"accuracy on {best.compared} rows held out rose from {untuned.accuracy:.1%} to {best.accuracy:.1%}"
+
+
+def _share(accuracy: float, interval: tuple[float, float]) -> str:
     return f"{accuracy:.1%} (95% interval {interval[0]:.1%} to {interval[1]:.1%})"
 
 
@@ -54,7 +67,7 @@ def _accuracy(summary: BatchSummary) -> Iterator[str]:
         yield f"{summary.examples} rows are examples, and so are not scored{advice}"
     for name, score in summary.fields.items():
         if list(summary.fields) != ["answer"]:
-            yield f"{name}: {share(score.accuracy, score.interval)} on {score.compared} rows"
+            yield f"{name}: {_share(score.accuracy, score.interval)} on {score.compared} rows"
         if score.accuracy < 1:
             yield from (f"  {line}" for line in _confusion(score.confusion))
     if summary.worst:

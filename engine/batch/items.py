@@ -57,11 +57,11 @@ def variable_for(column: str) -> str:
     return f"column_{name}"
 
 
-def _examples_in(instructions: Iterable[Instruction]) -> Iterator[Example]:
+def _calls_in(instructions: Iterable[Instruction]) -> Iterator[Call]:
     for step in instructions:
         if isinstance(step, Call | Loop):
-            yield from step.examples if isinstance(step, Call) else ()
-            yield from _examples_in(step.do or ())
+            yield from [step] if isinstance(step, Call) else ()
+            yield from _calls_in(step.do or ())
 
 
 @dataclass(frozen=True)
@@ -130,19 +130,39 @@ class BatchConfig:
     @property
     def choices(self) -> list[Any]:
         """The answer's labels, if it is a choice."""
-        return list((self.shared.returns and self.shared.returns.labels) or ())
+        return list((self.columns.shape and self.columns.shape.type.labels) or ())
+
+    @cached_property
+    def _calls(self) -> list[Call]:
+        return list(_calls_in(self.program.instructions if self.program else ()))
+
+    @cached_property
+    def descriptions(self) -> dict[str, str]:
+        given = [*(labels.labels for labels in self.shared.labels.values()), *(c.descriptions for c in self._calls)]
+        return {label: text for described in given for label, text in described.items() if text}
 
     @cached_property
     def examples(self) -> list[Example]:
         declared = (example for labels in self.shared.labels.values() for example in labels.examples)
-        return [*declared, *_examples_in(self.program.instructions if self.program else ())]
+        return [*declared, *(example for call in self._calls for example in call.examples)]
 
     def materials(self, row: Row) -> list[Any]:
         """What a leaf may read of a row: all that the model gets of it, or one cell."""
         values = {key: value for key, value in row.values.items() if key not in self.known}
         values = values["inputs"] if isinstance(values.get("inputs"), dict) else values
         shown = shown_of(values, self.shown)
-        return [shown, *shown.values()]
+        return [shown, self._taken(shown), *shown.values()]
+
+    def _taken(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """The cells that a program names as its parameters, or all if it names none."""
+        named = self.program.parameters if self.program else {}
+        return {column: cell for column, cell in cells.items() if variable_for(column) in named} or dict(cells)
+
+    def subject(self, row: Row) -> Any:
+        """What a classifier reads of a row of data."""
+        known = {key: value for key, value in row.values.items() if key not in self.known}
+        cells = self._taken(shown_of(known, self.shown))
+        return next(iter(cells.values())) if len(cells) == 1 else cells
 
     @property
     def is_leaf(self) -> bool:
@@ -186,10 +206,11 @@ class BatchConfig:
             )
         if self.agreement is not None and not 0.5 <= self.agreement < 1:
             raise UsageError(f"--agreement is a share of at least 0.5 and below 1, such as 0.95, not {self.agreement}")
-        if self.agreement and not (self.is_leaf and self.choices[1:] and not (self.evidence or self.requests)):
+        is_plain = (self.task or self.program) and self.mode == "run"
+        if self.agreement and (not (is_plain and self.choices[1:]) or self.plan or self.evidence or self.requests):
             raise UsageError(
-                "--agreement is for a --task whose answer is one of some labels, without a program, grants, --plan,"
-                " --reason, --requests or --evidence"
+                "--agreement is for a --task or a --program whose answer is one of some labels, without grants,"
+                " --plan, --reason, --requests or --evidence"
             )
 
     def check_columns(self, columns: Sequence[str]) -> None:

@@ -39,6 +39,10 @@ def leaf_brief(task: str, form: str, descriptions: Mapping[str, str], examples: 
     return say("brief", task=task, form=form) + "".join(f"{line}\n" for line in lines)
 
 
+def typical_words(words: Sequence[str]) -> str:
+    return str(load("leaves")["typical_words"].format(words=", ".join(words))) if words else ""
+
+
 def _offers(task: str, returns: ValueType) -> bool:
     """Whether the task names every label, as a word or words of its own, so that they need not be listed after it."""
     if returns.kinds != {"string"} or not returns.labels or returns.note:

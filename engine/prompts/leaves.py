@@ -20,7 +20,7 @@ from treadle.grammars.steps import SHORT_TEXT, answer_template
 from treadle.grammars.template import Template
 from treadle.grammars.types import ValueType
 
-_ENOUGH_EXAMPLES = 4
+ENOUGH_EXAMPLES = 4
 """The number of examples from which a choice is plain labelling, with no question repeated after each item."""
 _MOST_CHARS, _OUTLINE_CHARS = 1_000_000, 8000
 _WHOLE = Style()
@@ -89,7 +89,7 @@ class Question:
     @cached_property
     def key(self) -> str:
         """The key of the answer in the model's output."""
-        return "label" if self.returns.labels and len(self.examples) >= _ENOUGH_EXAMPLES else "answer"
+        return "label" if self.returns.labels and len(self.examples) >= ENOUGH_EXAMPLES else "answer"
 
     @cached_property
     def _shots(self) -> tuple[tuple[str, str], ...]:

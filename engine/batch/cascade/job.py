@@ -12,7 +12,7 @@ from treadle.engine.batch.ahead import Ahead
 from treadle.engine.batch.cascade.bound import CONFIDENCE, budget_of
 from treadle.engine.batch.cascade.split import split
 from treadle.engine.batch.items import BatchConfig, BatchItem
-from treadle.engine.batch.job import LEAST_ROWS, Batch
+from treadle.engine.batch.job import LEAST_ROWS, Batch, Result
 from treadle.engine.batch.summary import Certificate
 from treadle.engine.core.threads import in_thread
 from treadle.engine.data.passages import as_text
@@ -27,7 +27,7 @@ class _Rows:
     ) -> None:
         self._batch, self._ahead, self._scope, self._again = batch, ahead, scope, again
         self._finished, self._report, self._asked = finished, report, 0
-        self._indexes = {label: index for index, label in enumerate(batch.config.choices)}
+        self._indexes = {jsontext.dump(label): index for index, label in enumerate(batch.config.choices)}
         self._held: dict[int, BatchItem] = {}
         self.names = np.fromiter(((item.number, item.digest) for item in self._items()), "i8,S16")
         """Each row's number and digest."""
@@ -37,36 +37,35 @@ class _Rows:
         items = islice(self._batch.items(), self._finished, None)
         return (item for item in items if item.request and not item.is_request)
 
+    def _text(self, item: BatchItem) -> str:
+        return as_text(self._batch.config.subject(item.row))
+
     def texts(self) -> Iterator[str]:
-        return map(_text, self._items())
+        return map(self._text, self._items())
 
     def hold(self, indexes: NDArray[np.intp]) -> list[str]:
         if not (wanted := set(indexes.tolist())) <= self._held.keys():
             self._held = {index: item for index, item in enumerate(self._items()) if index in wanted}
-        return [_text(self._held[index]) for index in indexes.tolist()]
+        return [self._text(self._held[index]) for index in indexes.tolist()]
+
+    def _label(self, result: Result) -> int:
+        return self._indexes.get(jsontext.dump(result["answer"]), -1) if result["status"] == "done" else -1
 
     async def ask(self, indexes: NDArray[np.intp]) -> NDArray[np.intp]:
         items, answers = (self._held[index] for index in indexes.tolist()), list[int]()
         async with aclosing(self._batch.results(items, self._scope, self._again)) as groups:
             async for group in groups:
                 self._ahead.put((item.number, item.digest, result) for item, result, _ in group)
-                answers += (self._indexes.get(result["answer"], -1) for _, result, _ in group)
+                answers += (self._label(result) for _, result, _ in group)
                 self._report(self._finished + self._asked + len(answers))
         self._asked += len(answers)
         return np.array(answers, np.intp)
 
 
-def _text(item: BatchItem) -> str:
-    assert item.request
-    return as_text(item.request.inputs["item"])
-
-
-def _hints(config: BatchConfig) -> list[tuple[str, int]]:
+def hints_of(config: BatchConfig) -> list[tuple[str, int]]:
     """What the job itself tells of its labels: their names, their descriptions and the examples."""
-    labels, notes = config.choices, {}
-    for declared in config.shared.labels.values():
-        notes |= declared.labels
-    named = [f"{jsontext.dump(label).replace('_', ' ')} {notes.get(label, '')}" for label in labels]
+    labels, notes = config.choices, config.descriptions
+    named = [f"{jsontext.unquoted(label).replace('_', ' ')} {notes.get(label, '')}" for label in labels]
     shown = [(as_text(e.input), labels.index(e.answer)) for e in config.examples if e.answer in labels]
     return [*((text, index) for index, text in enumerate(named)), *shown]
 
@@ -83,7 +82,7 @@ async def certify(
     rows = await in_thread(_Rows, batch, ahead, scope, again, finished, report)
     if rows.count < LEAST_ROWS or not (budget := budget_of(target, total)):
         return
-    found = await split(rows, _hints(batch.config), budget, zlib.crc32(scope.encode()))
+    found = await split(rows, hints_of(batch.config), budget, zlib.crc32(scope.encode()))
     if not found.sampled:
         return
     answered = np.flatnonzero(found.labels >= 0)

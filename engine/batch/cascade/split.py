@@ -41,33 +41,56 @@ class Split(NamedTuple):
     """The labels that the classifier may be missing, since they are rare or the sample shows that."""
 
 
+class Ranking(NamedTuple):
+    """What a trained classifier makes of all the rows."""
+
+    guesses: Guesses
+    order: NDArray[np.intp]
+    """The rows that it may answer, from the one that it is surest of. There are none if it does little but guess."""
+    trained: NDArray[np.intp]
+    contents: NDArray[np.int64]
+    """A hash of each row's text."""
+    given: NDArray[np.intp]
+    """How often the model gave each label in training."""
+
+
 async def split(rows: Rows, hints: Sequence[tuple[str, int]], budget: int, seed: int) -> Split:
     """With 95% confidence, at most `budget` of the classifier's labels are not what the model would give."""
     random = np.random.default_rng(seed)
-    learner, trained = await train(rows, hints, budget, random)
-    guesses, contents = await in_thread(guess, rows, learner)
+    return await decide(rows, await rank(rows, hints, budget, random), budget, random)
+
+
+async def rank(rows: Rows, hints: Sequence[tuple[str, int]], budget: int, random: np.random.Generator) -> Ranking:
+    learner, trained = await _train(rows, hints, budget, random)
+    guesses, contents = await in_thread(_guess, rows, learner)
     # A copy of a row that the model has answered costs nothing there.
     is_open = (learner.given[guesses.labels] >= FEW) & ~np.isin(contents, contents[trained])
-    ranked = np.flatnonzero(is_open)[np.argsort(-guesses.margins[is_open], kind="stable")]
+    order = np.flatnonzero(is_open)[np.argsort(-guesses.margins[is_open], kind="stable")]
+    is_useful = len(order) > budget and not is_hopeless(learner.risks(guesses.margins[order]))
+    return Ranking(guesses, order if is_useful else order[:0], trained, contents, learner.given)
+
+
+async def decide(rows: Rows, ranking: Ranking, budget: int, random: np.random.Generator) -> Split:
+    """Has the model answer one random sample of the ranked rows, which sets how far down the classifier may go."""
+    guesses, order, trained, contents, given = ranking
     labels = np.full(rows.count, -1)
-    if len(ranked) <= budget or is_hopeless(learner.risks(guesses.margins[ranked])):
+    if not len(order):
         return Split(labels, len(trained), 0, [])
-    places = random.permutation(len(ranked))[: bound.sample_size(len(ranked), budget)]
-    await in_thread(rows.hold, sample := ranked[places])
+    places = random.permutation(len(order))[: bound.sample_size(len(order), budget)]
+    await in_thread(rows.hold, sample := order[places])
     answers = await rows.ask(sample)
     disagrees = answers != guesses.labels[sample]
-    kept = ranked[: (end := bound.certified(len(ranked), places, disagrees, budget))]
+    kept = order[: (end := bound.certified(len(order), places, disagrees, budget))]
     labels[kept] = guesses.labels[kept]
     labels[np.isin(contents, contents[sample])] = -1
-    count = len(learner.given)
-    missed = np.bincount(answers[disagrees & (places < end) & (answers >= 0)], minlength=count)
-    lost = missed * (len(ranked) / len(sample) - 1)
-    found = learner.given + np.bincount(guesses.labels[~np.isin(np.arange(rows.count), trained)], minlength=count)
-    is_at_risk = (learner.given < FEW) | (lost > _TOLERABLE_LOSS * (found + lost))
+    missed = np.bincount(answers[disagrees & (places < end) & (answers >= 0)], minlength=len(given))
+    lost = missed * (len(order) / len(sample) - 1)
+    found = given + np.bincount(np.delete(guesses.labels, trained), minlength=len(given))
+    is_at_risk = (given < FEW) | (lost > _TOLERABLE_LOSS * (found + lost))
     return Split(labels, len(trained), len(sample), np.flatnonzero(is_at_risk).tolist() if end else [])
 
 
-async def train(
+async def _train(
     rows: Rows, hints: Sequence[tuple[str, int]], budget: int, random: np.random.Generator
 ) -> tuple[Learner, NDArray[np.intp]]:
     """The trained learner, and the rows that the model was asked for it."""
@@ -85,7 +108,7 @@ async def train(
     return await making, pool[np.concatenate(asked)]
 
 
-def guess(rows: Rows, learner: Learner) -> tuple[Guesses, NDArray[np.int64]]:
+def _guess(rows: Rows, learner: Learner) -> tuple[Guesses, NDArray[np.int64]]:
     """The classifier's guess for every row, and a hash of each row's text."""
     texts, parts = rows.texts(), []
     while chunk := list(islice(texts, _CHUNK)):

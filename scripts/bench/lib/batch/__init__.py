@@ -1,1 +1,1 @@
-"""The throughput and memory of batch jobs."""
+"""Batch jobs: their throughput and memory, the classifier of --agreement, and tuning."""

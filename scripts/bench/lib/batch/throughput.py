@@ -14,6 +14,7 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
+from lib.batch import tight
 from lib.shared import common, instant_engine, scores, small_tasks, stock
 from treadle import Store, load
 from treadle.engine.batch import api
@@ -92,16 +93,21 @@ class Bench:
             return json.loads(chat.vocabulary.decode(tokens[:-1]))["label"]
 
         stock_rate, answers = await self.timed(lambda part: self.gather(map(ask, part)), rows)
-        ours, theirs = (
+        pick = tight.script(self.engine, task, labels, shown)
+        tight_rate, picked = await self.timed(lambda part: self.gather(map(pick, part)), rows)
+        ours, theirs, tightest = (
             [a == row["gold"] for a, row in zip(found, rows[2:], strict=True)]
-            for found in ([r["answer"] for r in results], answers)
+            for found in ([r["answer"] for r in results], answers, picked)
         )
         return {
             "rows_per_second": rate,
             "share_of_engine": rate / (per_request * len(rows) / len(requests)),
             "stock_rows_per_second": stock_rate,
             "speedup": rate / stock_rate,
+            "tight_rows_per_second": tight_rate,
+            "speedup_over_tight": rate / tight_rate,
             "accuracy": fmean(ours),
+            "tight_accuracy": fmean(tightest),
             "stock_accuracy": fmean(theirs),
             "accuracy_difference": scores.paired(ours, theirs, 100),
             "stock_tokens_past_a_block": len(opening) % self.engine.profile.block,
