@@ -44,7 +44,7 @@ class Learner:
         if self._guesses:
             self._seen.append((self._guesses.margins[rows], self._guesses.labels[rows] != answers))
         margins, wrong = map(np.concatenate, zip(_PRIOR, *self._seen[-2:], strict=True))
-        self._risk = LogisticRegression(C=100).fit(margins[:, None], wrong)
+        self._risk = LogisticRegression(alpha=0.01).fit(margins[:, None], wrong)
         self._labels[rows], self._open[rows] = answers, False
         known = self._labels >= 0
         self.given = np.bincount(self._labels[: self._size][known[: self._size]], minlength=self._count)
