@@ -46,7 +46,7 @@ def test_from_the_key_to_the_answer_for_a_file(console):
     page.fill("#key", "secret")
     page.press("#key", "Enter")
     page.fill("#task", HOSTILE)
-    table = b"region;amount\nNorth;1,500\nSouth;2,250\nTotal;3,750\n"
+    table = b"region;amount\n" + b"North" * 20_000 + b";1,500\nSouth;2,250\nTotal;3,750\n"
     page.set_input_files("#file", {"name": "My orders.csv", "mimeType": "text/csv", "buffer": table})
     page.click("text=How to read it")
     page.select_option("[name=decimal]", ",")

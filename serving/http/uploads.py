@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from treadle.engine.core.large import PIECE
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.data import files
 from treadle.engine.data.options import ReadOptions
@@ -35,7 +36,8 @@ def _decoded(text: object) -> bytes:
     if not isinstance(text, str):
         raise ValueError("give the file's content in base64")
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
+        bare = "".join(text.split())
+        return b"".join(base64.b64decode(bare[at : at + PIECE], validate=True) for at in range(0, len(bare), PIECE))
     except ValueError:
         raise ValueError("it is not base64") from None
 
