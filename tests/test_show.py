@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from helpers import call, leaf, loop, ret, value, var, write
+from helpers import call, leaf, loop, read, ret, value, var, write
 from test_server import until
 
 from treadle import tool
@@ -54,6 +54,26 @@ def test_every_path_that_is_printed_can_be_asked_for(scripted):
     outputs = [[output["path"] for output in step(runtime, at)["outputs"]] for at in ("1", "1w@1")]
     assert outputs == [["1w", "1w@1"], ["1w@1"]]
     assert [runtime.fork("job", at).answer for at in ("1w@1", "1:0")] == [[5], [5]]
+
+
+def test_the_paths_of_chunks_queries_and_quotes_can_be_asked_for(scripted):
+    program = [
+        leaf("How is it?", ["diary"]),
+        read(None, sql="SELECT count(*) FROM notes WHERE ask(text, 'Is it rude?')"),
+        leaf("Is it warm?", ["sky"], "boolean"),
+    ]
+    inputs = {"diary": "A fine day in the park. " * 300, "notes": [{"text": "Go away"}], "sky": "The sun is out."}
+    answers = {"quote": "The sun is out.", "Quote": "The sun is out.", "How is it?": "fine", "Is it": True}
+    runtime = scripted(engine=ScriptedEngine(answers=answers, context=4096))
+    result = runtime.run(program=program, inputs=inputs, evidence=True, id="job")
+    assert result.status == "done", result.error
+    history = runtime.store.history("job")
+    steps = re.findall(r"^ *(\S+)  ", text.tree(history, True), re.M)
+    assert set(steps) >= {"0:1", "1:0", "e0"}
+    for path in steps:
+        assert step(runtime, path)["state"] == "done"
+        for prompt in re.findall(r"^--- prompt (\S+) ---", text.step(history, path, False), re.M):
+            assert prompt in [output["path"] for output in step(runtime, prompt)["outputs"]]
 
 
 async def test_a_step_that_was_cut_off_has_lasted_until_then(scripted):

@@ -95,6 +95,19 @@ def test_a_large_value_opens_and_a_deep_change_is_shown(scripted, view):
         page.locator("#variables .scroll").evaluate("box => box.scrollTop = box.scrollHeight")
 
 
+def test_evidence_is_highlighted_in_its_document(scripted, view):
+    bill = f"😀 {HOSTILE}\nFrom Alder Roofing.\n{'Terms apply. ' * 400}\nTotal: $1,240.50"
+    fields = {"seller": {"type": "string"}, "total": {"type": "number"}}
+    program = [leaf("Read the bill", ["bill"], {"type": "object", "properties": fields, "required": list(fields)})]
+    runtime = scripted(answers=[{"seller": "Alder Roofing", "total": 1240.5}])
+    runtime.run(program=program, inputs={"bill": bill}, evidence=True, id="job")
+    page = view("job")
+    marks = page.locator("#evidence mark").evaluate_all("marks => marks.map(mark => [mark.title, mark.textContent])")
+    assert marks == [["seller", "Alder Roofing"], ["total", "1,240.50"]]
+    shown = page.text_content("#evidence pre")
+    assert shown.startswith(bill[:200]) and "[…]" in shown and page.locator("img").count() == 0
+
+
 def test_a_table_among_a_calls_arguments_is_cut_short():
     entry, size = opened({"rows": Table.of_rows([{"n": n} for n in range(5000)]), "to": "Ann"}, 1000)
     assert entry["cut"] and '"n": 7' in entry["text"] and size < 3000

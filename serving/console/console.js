@@ -41,7 +41,7 @@ async function list() {
   $("older").hidden = data.length <= LISTED;
   if (listed === (listed = JSON.stringify(data))) return;
   const entry = ({ id, title, status, created }) => {
-    const state = make("div.line", make("span.tag", { state: status }, status), make("span.dim.push", when(created)));
+    const state = make("div.line", make("span.tag", { state: status }, status), make("span.id.dim", id), make("span.dim", when(created)));
     return make("a", { href: runLink(id), title: id }, make("div.name", title), state);
   };
   fill($("runs"), data.length ? data.slice(0, LISTED).map(entry) : make("p.dim", "There are no runs yet."));

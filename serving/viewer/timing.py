@@ -9,8 +9,8 @@ from treadle.engine.journal.tree import Node
 from treadle.grammars.instructions import Call
 
 Kind = Literal["model", "tool", "code", "wait"]
-_SHORTEST_WAIT = 0.005
-"""Less than this between a step's start and its call is the call's preparation."""
+_SHORTEST = 0.005
+"""Less than this before or after a call is part of making it, and is neither a wait nor other work."""
 
 
 class Span(NamedTuple):
@@ -37,12 +37,12 @@ class Timing:
         return round(max(node.end - node.start - waited, 0.0), 5), round(waited, 5)
 
     def _gather(self, node: Node) -> list[Span]:
-        own = [span for span in self._own(node) if span.kind != "wait" or span.end - span.start >= _SHORTEST_WAIT]
+        own = [span for span in self._own(node) if span.kind != "wait" or span.end - span.start >= _SHORTEST]
         self.spans[node.path] = own
         spans = [*own, *(span for child in node.children for span in self._gather(child))]
         if len(work := [span for span in spans if span.kind != "wait"]) < len(spans):
             # Where work is handed on from one item to the next, the short gaps add up.
-            if (waited := _covered(spans) - _covered(work)) >= max(_SHORTEST_WAIT, (node.end - node.start) / 20):
+            if (waited := _covered(spans) - _covered(work)) >= max(_SHORTEST, (node.end - node.start) / 20):
                 self._waited[node.path] = waited
         return spans
 
@@ -59,7 +59,8 @@ class Timing:
             else:
                 continue
             since = max(since, at)
-        if node.path and not node.children and (not node.finished or since == node.begun):
+        has_rest = not node.finished or since == node.begun or node.end - since >= _SHORTEST
+        if node.path and not node.children and has_rest:
             yield Span(since, since + node.waited, "wait")
             yield Span(since + node.waited, node.end, "tool" if is_calling else self._rest(node))
 
