@@ -229,31 +229,41 @@ class Store:
             if names:
                 raise self._unknown(names[0])
             return 0
-        deletion, began = Deletion(self._database), time.time()
-        with self._database.transaction(write=True) as connection:
-            deleted = {self._idle(self._find(connection, name)).key for name in names}
-            for key in deleted:
-                hide(connection, key)
-        with self._database.transaction():
-            query = "SELECT key FROM runs WHERE scope = ?"
-            keys = [key for (key,) in connection.execute(query, (HIDDEN,))]
+        deletion = Deletion(self._database)
+        try:
+            with self._database.transaction(write=True) as connection:
+                named = {self._idle(self._find(connection, name)).key for name in names}
+                for key in named:
+                    hide(connection, key)
+        except UnknownRun:  # perhaps because it is hidden, and its deletion was interrupted
+            self._remove(deletion, None)
+            raise
+        return len(named) + self._remove(deletion, older_than)
+
+    def _remove(self, deletion: Deletion, older_than: timedelta | None) -> int:
+        """Removes the hidden runs and the old ones, unless they are live. Says how many of the old ones."""
+        with self._database.transaction() as connection:
+            keys = connection.execute("SELECT key FROM runs WHERE scope = ?", (HIDDEN,)).fetchall()
             if older_than is not None:
                 query = "SELECT key FROM runs WHERE +scope != ? AND created < ?"
-                keys += [key for (key,) in connection.execute(query, (HIDDEN, began - older_than.total_seconds()))]
+                keys += connection.execute(query, (HIDDEN, time.time() - older_than.total_seconds()))
+        count = 0
 
         def removals() -> Iterator[int]:
-            for key in keys:
+            nonlocal count
+            for (key,) in keys:
                 if not (found := connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone()):
                     continue
                 is_hidden = isinstance((row := _Row(*found)).name, bytes)
                 if not self._is_live(row._replace(name=row.title) if is_hidden else row):
                     if not is_hidden:
                         hide(connection, key)
-                        deleted.add(key)
+                        count += 1
                     yield from deletion.removals(connection, key)
 
-        deletion.carry_out(removals())
-        return len(deleted)
+        if keys:
+            deletion.carry_out(removals())
+        return count
 
     def close(self) -> None:
         self._writer.close()
