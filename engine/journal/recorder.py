@@ -91,8 +91,8 @@ class Recorder:
 
         A run that was `cut_off` did not end by its own doing or its user's wish, so a server may take it up.
         """
-        if self._unasked:
-            self._unasked.cancel()
+        for unasked in filter(None, (self._timer, self._unasked)):  # nothing may be written once this has failed
+            unasked.cancel()
         self.hold(event, at)
         self._status = (event.result.status, cut_off)
         await self._commit_even_if_cancelled()
@@ -130,12 +130,14 @@ class Recorder:
             segment = self._segment(rows, deferred, blobs)
         *earlier, last = _steps(blobs)
         for step in earlier:
+            commit = self._writer.commit(partial(self._put, step, None, None), bulky=True)
             try:
-                await (commit := self._writer.commit(partial(self._put, step, None, None), bulky=True))
+                await commit
             finally:
                 self._key = commit.result() if commit.succeeded else self._key
+        commit = self._writer.commit(partial(self._put, last, segment, status), sync, bool(earlier))
         try:
-            await (commit := self._writer.commit(partial(self._put, last, segment, status), sync, bool(earlier)))
+            await commit
         finally:  # also if the run was cancelled meanwhile
             if commit.succeeded:
                 self._key, self._new, self._context = commit.result(), None, segment.context
