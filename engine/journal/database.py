@@ -98,7 +98,8 @@ class Database:
     def _checkpoint(self) -> None:
         """Moves the log into the file. If that fails, the log still holds everything and a later commit tries again."""
         try:
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)) as connection:
+            existing = f"{self.path.as_uri()}?mode=rw"
+            with closing(sqlite3.connect(existing, timeout=_BUSY_SECONDS, uri=True)) as connection:
                 connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
         finally:
             self._checkpointing.release()
@@ -108,7 +109,9 @@ class Database:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            connection = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(
+                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             self._connections.append(connection)
             if not self._is_made(connection):
                 self._make(connection)
