@@ -43,17 +43,13 @@ async def parsed(request: Request, model: type[M]) -> M:
     return await asyncio.to_thread(_parsed, data, model) if len(data) > _QUICK_BYTES else _parsed(data, model)
 
 
-def _piece(data: bytes) -> Any:
-    value = jsontext.parse(data.decode())
-    jsontext.compact(value)  # refuses half of a surrogate pair
-    return value
-
-
 @collector.paused()
 def _parsed(data: bytes, model: type[M]) -> M:
     try:
-        value = large.parse(data.removeprefix(codecs.BOM_UTF8) or b"{}", _piece)
+        value = large.parse(data.removeprefix(codecs.BOM_UTF8) or b"{}", lambda piece: jsontext.parse(piece.decode()))
         jsontext.check_nesting(value)
+        for _ in large.pieces(value):  # refuses half of a surrogate pair
+            pass
         return model.model_validate(value)
     except ValueError as error:
         raise UsageError(f"bad body: {one_line(error)}") from None
