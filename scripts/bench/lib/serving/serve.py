@@ -1,14 +1,12 @@
-"""The server, on loopback: what HTTP costs, a soak test on a scripted engine, and latency on a real one."""
+"""The server on loopback: HTTP's cost, stalls, disk use and a soak test with no model, and latency with one."""
 
 import asyncio
 import json
-import multiprocessing
 import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -16,43 +14,14 @@ from typing import Any
 import httpx
 import psutil
 
+from lib.serving import stalls, storage
+from lib.serving.hosted import runtime_for, served
 from lib.shared import common, instant_engine, small_tasks
-from treadle import Runtime
-from treadle.engine.llm.backends.scripted import builtin_chat
-from treadle.serving.http.server import Server
-from treadle.serving.http.settings import ServerSettings
 
 RUN = {"task": "Work it out."}
-RUNS = 300
+RUNS, ROWS = 300, 2000
 LEAVING = 0.1
 Figures = dict[str, Any]
-
-
-def _runtime(store: Path, settings: dict[str, Any] | None) -> Runtime:
-    if settings:
-        return Runtime(**settings, tools=small_tasks.TOOLS, store=store, limits={"instructions": 8})
-    return Runtime(engine=instant_engine.InstantEngine(builtin_chat()), tools=[instant_engine.stock], store=store)
-
-
-def _serve(store: Path, settings: dict[str, Any] | None, pipe: Any, stop: Any) -> None:
-    with _runtime(store, settings) as runtime:
-        server = Server(runtime, ServerSettings(host="127.0.0.1", port=0, api_key=[]))
-        server.stop = stop
-        server.run(lambda: pipe.send(server.url))
-
-
-@contextmanager
-def served(folder: Path, settings: dict[str, Any] | None = None) -> Iterator[tuple[str, psutil.Process]]:
-    """A server in a process of its own, on a port that the system picks."""
-    context = multiprocessing.get_context("spawn")
-    (ours, theirs), stop = context.Pipe(), context.Event()
-    (process := context.Process(target=_serve, args=(folder / "served.db", settings, theirs, stop))).start()
-    theirs.close()
-    try:
-        yield ours.recv(), psutil.Process(process.pid)
-    finally:
-        stop.set()
-        process.join()
 
 
 def overhead(folder: Path) -> Figures:
@@ -60,7 +29,7 @@ def overhead(folder: Path) -> Figures:
     times: dict[str, list[float]] = {"python": [], "http": []}
     with (
         served(folder) as (url, _),
-        _runtime(folder / "own.db", None) as runtime,
+        runtime_for(folder / "own.db") as runtime,
         httpx.Client(trust_env=False) as client,
     ):
         ways = {
@@ -141,20 +110,28 @@ async def latency(url: str, clients: int, count: int) -> Figures:
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parts = ["overhead", "soak", "latency"]
+    parts = ["overhead", "stalls", "full-disk", "row-bytes", "soak", "latency"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seconds", type=float, default=300, help="of the soak test")
+    parser.add_argument("--scale", type=float, default=1, help="of the stores, bodies and batches")
     options = parser.parse_args()
     settings = common.settings_of(options)
-    sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), Path(__file__)]
+    sources = [*common.PRODUCT, *common.ROOT.glob("serving/http/*.py"), *Path(__file__).parent.glob("*.py")]
     sources += [Path(instant_engine.__file__), Path(small_tasks.__file__)]
-    saved = common.Saved(f"serve{options.seconds:g}", sources, settings, options.fresh)
+    saved = common.Saved(f"serve{options.seconds:g}x{options.scale:g}", sources, settings, options.fresh)
     loads = {key: clients for clients in (1, 8, 32) if (key := f"{clients} clients") not in saved.entries}
+    (disk := saved.path.parent).mkdir(exist_ok=True)  # a real disk, which the temporary folder may not be on
     for part in (part for part in options.parts if (loads if part == "latency" else part not in saved.entries)):
         common.say(part)
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory(dir=disk) as name:
             if part == "overhead":
                 saved.put(part, overhead(Path(name)))
+            elif part == "stalls":
+                saved.put(part, stalls.measure(Path(name), options.scale))
+            elif part == "full-disk":
+                saved.put(part, storage.full_disk(Path(name, "full.db"), stalls.STORE_MB * options.scale))
+            elif part == "row-bytes":
+                saved.put(part, storage.row_bytes(Path(name), int(ROWS * options.scale)))
             elif part == "soak":
                 with served(Path(name)) as (url, server):
                     saved.put(part, asyncio.run(soak(url, server, 256, options.seconds)))
