@@ -236,3 +236,21 @@ def test_a_file_of_format_2_opens_whole(scripted, store):
     runtime = scripted([ret("echo")], tools=[tool(approval=True)(echo)])
     assert runtime.replay("table").same and runtime.store.result("table").answer == 2500
     assert runtime.approve("waiting").answer == "north" and runtime.replay("waiting").same
+
+
+def test_a_file_of_format_3_opens_whole(scripted, store):
+    """It has a value in pieces, a table, a conversation, a batch's rows, and runs that stopped or were resumed."""
+    shutil.copy(ROOT / "tests/fixtures/format-3.db", store)
+    tools = [tool(approval=True)(echo), *nested_job.tools(lambda line: None)]
+    runtime = scripted(nested_job.steps, nested_job.answer, tools=tools)
+    runs = runtime.store
+    assert runs.history("large").request.inputs == {"text": "ab" * 131_072}
+    assert runs.result("table").answer == [{"total": 4950}] and runtime.replay("table").same
+    [chat] = runs.named("http/")
+    assert runs.result(chat).answer == "Hello." and runs.history(chat).request.conversation.messages[0].text == "Hi"
+    rows = sorted(runs.named("batch-"))
+    assert [runs.history(row).request.inputs["item"] for row in rows] == [f"review {n}" for n in range(4)]
+    assert {runs.result(row).answer for row in rows} == {"good"}
+    assert "review 3" in treadle("show", rows[3], "0").stdout
+    assert runtime.approve("waiting").answer == "northsouth" and runtime.replay("waiting").same
+    assert runtime.resume("stopped", limits={"items": 99}).answer == [2, 2, 3, 4]
