@@ -18,7 +18,10 @@ from treadle.grammars.types import ValueType
 _LABELS = json_hole({"type": "array", "items": {"type": "string", "minLength": 1}, "minItems": 2}, {}, cap=128)
 _PAGE = Hole("page", "/ [1-9][0-9]*/", cap=8, opens=INTEGER.opens, closer=b"")
 MOST_LIKES = 5
-"""No OR can follow this many LIKEs, since a model that searches for a meaning lists words without end."""
+"""No OR can follow this many LIKEs, since a model that searches for a meaning lists words without end.
+
+Nor can ORDER, whose first letters the model would write for an OR.
+"""
 _QUERY = f'/(?i:select|with)( |\\\\n){STRING_CHARACTER}*"/'
 _MAX_WITH, _MAX_FIELDS, _MAX_TABLES, _JOIN_CHARS = 4, 200, 50, 10
 NOT_FOUND = "Not found"
@@ -115,7 +118,7 @@ def _query(scope: Scope) -> Template:
 
 def _query_hole(must_join: str) -> Hole:
     """A query that is rid of one pattern. With both at once, llguidance would run out of states."""
-    banned = f"(?i:.*like ){{{MOST_LIKES}}}.* (OR|or)[^Dd].*"
+    banned = f"(?i:.*like ){{{MOST_LIKES}}}.* (OR|or).*"
     if must_join:
         name = must_join if len(must_join) <= _JOIN_CHARS else f"{must_join[:_JOIN_CHARS]}[^ ]*"
         banned = f".* FROM {name}( (AS )?[a-z][a-z0-9]?)? (WHERE|GROUP|ORDER).*"

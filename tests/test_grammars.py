@@ -240,7 +240,18 @@ def test_every_mask_of_a_query_stays_well_within_the_matchers_limits(real_chat, 
     limits = LLParserLimits(step_lexer_fuel=100_000)
     matcher = LLMatcher(vocabulary.guidance, to_lark(Cursor.start(template).paths), log_level=0, limits=limits)
     for token in vocabulary.encode(
-        spell({"op": "read", "sql": f"SELECT a FROM {table} v JOIN u ON {likes} ORDER BY 1"})[:-1]
+        spell({"op": "read", "sql": f"SELECT a FROM {table} v JOIN u ON {likes} LIMIT 1"})[:-1]
     ):
         matcher.compute_bitmask()
         assert matcher.consume_token(token), matcher.get_error()[:100]
+
+
+def test_a_long_list_of_likes_ends_before_its_next_or(real_chat):
+    template = step_template(Scope({"t": [{"a": 1}]}, ANY, tables={"t": []}))
+
+    def allows(likes, more):
+        matcher = LLMatcher(real_chat.vocabulary.guidance, to_lark(Cursor.start(template).paths), log_level=0)
+        sql = "SELECT a FROM t WHERE " + " OR ".join(["a LIKE 'x'"] * likes) + more
+        return matcher.consume_tokens(real_chat.vocabulary.encode(spell({"op": "read", "sql": sql})[:-2]))
+
+    assert allows(4, " OR") and allows(5, " AND") and not allows(5, " OR")
