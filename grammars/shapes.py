@@ -5,7 +5,7 @@ A model copies well and reformats badly, so in a draft it spells dates, times an
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
@@ -144,7 +144,8 @@ def _shape(schema: Any, root: Schema, is_optional: bool, around: tuple[Any, ...]
     note = next(filter(None, (descriptions.note(part, root) for part in parts)), "")
     fields, item = {}, None
     if len(around) < _MAX_DEPTH and core not in around and not referred(core, root):
-        required, around = core.get("required", ()), (*around, core)
+        required: Collection[str] = core.get("required", ())
+        around = (*around, core)
         if core.get("type") == "object" and core.keys() <= _OF_AN_OBJECT:
             properties: Schema = core.get("properties", {})
             if set(required) <= properties.keys() and (each := room // max(len(properties), 1)):

@@ -19,7 +19,7 @@ import duckdb
 import httpx
 
 import treadle
-from lib.serving.serve import served
+from lib.serving.hosted import served
 from lib.shared import common
 
 QUERY = "SELECT region, sum(amount) AS total FROM {} GROUP BY region ORDER BY region"
