@@ -88,7 +88,7 @@ def _loads(client: httpx.Client, store: Path, scale: float) -> Iterator[tuple[st
     yield f"{named}, one text", partial(_large, client, "text", body), _SMALL
     notes = [text[at : at + 60] for at in range(0, size, 100)]
     rows = ({"id": n, "price": n % 997 / 4, "note": note} for n, note in enumerate(notes))
-    body = _body(_return("rows"), inputs={"rows": list(rows)}, id="rows")
+    body = _body(_return("rows[1:]"), inputs={"rows": list(rows)}, id="rows")
     yield f"{named}, {len(notes):,} rows", partial(_large, client, "rows", body), _SMALL
     file = {"name": "notes.txt", "data": base64.b64encode(text[: size * 3 // 4].encode()).decode()}
     body = _body(_return("len(notes)"), uploads={"notes": file}, id="file")
