@@ -130,8 +130,8 @@ class Packer:
         plain = value.as_json() if isinstance(value, Closed) else value
         is_data = isinstance(plain, str | list | dict) and bool(plain)
         if (is_data and self._packed_bytes > _UNDEFERRED_BYTES) or large.is_large(plain):
-            self.deferred.append(Deferred(plain, packed := {}))
-            return self._remember(value, packed)
+            self.deferred.append(deferred := Deferred(plain, {}))
+            return self._remember(value, deferred.packed)
         if isinstance(value, Table):
             return self._remember(value, _set_apart(value, self.blobs))
         if len(data := to_json(plain)) < least:

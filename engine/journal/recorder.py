@@ -58,7 +58,8 @@ class Recorder:
     ) -> None:
         """`run` is the key of a stored run, which has `number` events. Only a batch's rows have a `common`."""
         self._writer, self.name, self._common = writer, name, common
-        self._key, self._new = (run, None) if isinstance(run, int) else (None, run)
+        self._key: int | None = run if isinstance(run, int) else None
+        self._new: NewRun | None = None if isinstance(run, int) else run
         self._committed = number
         self._packer = Packer(in_bulk=bool(common))
         self._rows: list[Any] = []

@@ -126,7 +126,9 @@ class Resources:
             if self._engine and not self._engine.cancelled() and not self._engine.exception() and not self.backend:
                 await self._engine.result().backend.close()
         finally:
-            for pool in (*self._sandboxes.values(), *self._sql_pools.values()):
+            for sandbox in self._sandboxes.values():
+                sandbox.close()
+            for pool in self._sql_pools.values():
                 pool.close()
             if self.store:
                 self.store.close()

@@ -114,7 +114,7 @@ class Service:
         async with self._looking_up if request.id else nullcontext():
             if request.id:
                 run = self._active.get(name := scoped(owner, request.id))
-                if run or await asyncio.to_thread(self.store.status, name):
+                if run or await self._is_stored(name):
                     if asked != (run.asked if run else (await self._setup(name)).note.get("asked")):
                         raise Conflict(f"the id {request.id} belongs to a different request")
                     return run
@@ -145,6 +145,9 @@ class Service:
             return self._launch(
                 owner, run, lambda caller: resume(self.resources, run_id, amendments, caller, decision), admit
             )
+
+    async def _is_stored(self, name: str) -> bool:
+        return await asyncio.to_thread(self.store.status, name) is not None
 
     async def _setup(self, name: str) -> Setup:
         return await asyncio.to_thread(self.store.setup, name)
