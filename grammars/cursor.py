@@ -16,7 +16,7 @@ _WORD = re.compile(rb"[\w\x80-\xff]")
 
 @dataclass(frozen=True, slots=True)
 class Inside:
-    """A hole that is partly written. The engine enforces its grammar; this only finds where it ends."""
+    """A hole that is partly written. Its grammar is enforced elsewhere; this only finds where it ends."""
 
     hole: Hole
     in_string: bool
@@ -24,6 +24,11 @@ class Inside:
     depth: int = 0
     escaped: bool = False
     tokens: int = 0
+
+    @property
+    def can_resume(self) -> bool:
+        """Whether a grammar can start here, given that a whole character was written last."""
+        return bool(self.hole.rest) and self.in_string and not self.escaped
 
     def read(self, data: bytes) -> Inside | bytes | None:
         """The state after `data`, or the bytes left over once the hole has ended, or None if this isn't the hole."""
@@ -112,13 +117,14 @@ class Cursor:
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.paths = list(paths)
+        self.inside = [path[0] for path in self.paths if path and isinstance(path[0], Inside)]
 
     @classmethod
     def start(cls, template: Template) -> Cursor:
-        return cls(expand(template))
+        return _start(template)
 
     def after(self, data: bytes) -> Cursor:
-        return Cursor(dict.fromkeys(_advance(self.paths, data)))
+        return _after(self, data) if self.inside else _known_after(self, data)
 
     @property
     def done(self) -> bool:
@@ -130,17 +136,35 @@ class Cursor:
         return len(self.paths) == 1 and all(isinstance(part, bytes) for part in self.paths[0])
 
     @property
-    def inside(self) -> list[Inside]:
-        return [path[0] for path in self.paths if path and isinstance(path[0], Inside)]
+    def ends_with_choice(self) -> bool:
+        """Whether nothing is left but one of some fixed texts."""
+        return all(len(path) == 1 for path in self.paths)
 
     @property
+    def ends_with_hole(self) -> bool:
+        """Whether only fixed text follows what starts here."""
+        return all(len(path) <= 2 and all(isinstance(part, bytes) for part in path[1:]) for path in self.paths)
+
+    @cached_property
     def holes(self) -> list[tuple[Hole, list[bytes]]]:
-        """The holes that can start here, each with the texts that can follow it."""
+        """The holes that start or go on here, each with the texts that can follow it."""
         return [
-            (path[0], [_lead(rest) for rest in expand(path[1:])])
+            (head.hole if isinstance(head, Inside) else head, [_lead(rest) for rest in expand(path[1:])])
             for path in self.paths
-            if path and isinstance(path[0], Hole)
+            if path and isinstance(head := path[0], Hole | Inside)
         ]
+
+    def parts(self) -> Iterator[Hole | Choice]:
+        """Each hole and choice that can still be reached."""
+        seen: set[Hole | Choice] = set()
+        waiting = list(self.paths)
+        while waiting:
+            for found in waiting.pop():
+                part = found.hole if isinstance(found, Inside) else found
+                if not isinstance(part, bytes) and part not in seen:
+                    seen.add(part)
+                    waiting += part.options if isinstance(part, Choice) else ()
+                    yield part
 
     @cached_property
     def spellings(self) -> list[bytes]:
@@ -157,3 +181,17 @@ class Cursor:
             for ending in _punctuation(rest) if lead and rest and isinstance(rest[0], Choice) else [b""]:
                 texts[lead + ending] = None
         return list(texts)
+
+
+@lru_cache(maxsize=256)
+def _start(template: Template) -> Cursor:
+    return Cursor(expand(template))
+
+
+def _after(cursor: Cursor, data: bytes) -> Cursor:
+    paths = tuple(dict.fromkeys(_advance(cursor.paths, data)))
+    return Cursor(paths) if any(path and isinstance(path[0], Inside) for path in paths) else _outside(paths)
+
+
+# Outside holes, outputs pass through the same few positions again and again.
+_outside, _known_after = lru_cache(maxsize=1024)(Cursor), lru_cache(maxsize=2048)(_after)

@@ -47,7 +47,9 @@ class _Writer:
         if isinstance(part, bytes):
             return self.terminal([part])
         if isinstance(part, Inside):
-            raise ValueError("a grammar cannot start in the middle of a hole")
+            if not part.can_resume:
+                raise ValueError("a grammar cannot start in the middle of this hole")
+            return part.hole.rest
         if part not in self.names:
             name = self.names[part] = f"part{len(self.names)}"
             if isinstance(part, Hole):

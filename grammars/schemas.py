@@ -13,12 +13,13 @@ _HEX = "[0-9a-fA-F]"
 _ESCAPE = rf'\\["\\\/bfnrt]|\\u([0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}})'
 _PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 STRING_CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
+_REST = f'/{STRING_CHARACTER}*"/'
 _WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
-PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{STRING_CHARACTER}*"/', cap=96, may_repeat=False)
-REASONING = Hole("reasoning", PROSE.lark, cap=768, may_repeat=False)
-STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"', stretch=4)
+PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{STRING_CHARACTER}*"/', cap=96, may_repeat=False, rest=_REST)
+REASONING = Hole("reasoning", PROSE.lark, cap=768, may_repeat=False, rest=_REST)
+STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"', stretch=4, rest=_REST)
 INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
 NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
 

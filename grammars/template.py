@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 
@@ -28,6 +29,8 @@ class Hole:
     """Whether the text may say one thing over and over. Data may; an expression or a sentence that does is lost."""
     stretch: int = 1
     """The hole may take this many times its cap, for as long as it does not go round in circles."""
+    rest: str = ""
+    """The Lark for what can follow each whole character in the hole's string, if that is always the same."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -35,6 +38,18 @@ class Choice:
     """One of several templates. No option's text may be a prefix of another's, since the lexer is greedy."""
 
     options: tuple[Template, ...]
+    _hash: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash(self.options))
+
+    def __hash__(self) -> int:
+        """A hash of the content, taken once, since templates share their parts many times over."""
+        return self._hash
+
+
+_shared = lru_cache(maxsize=2048)(Choice)
+"""Gives equal choices as one object, so that what was worked out for one step's template serves the next."""
 
 
 Part: TypeAlias = bytes | Hole | Choice
@@ -56,7 +71,7 @@ def seq(*pieces: Piece) -> Template:
 
 def choice(options: Iterable[Piece]) -> Template:
     templates = tuple((option.encode(),) if isinstance(option, str) and option else seq(option) for option in options)
-    return templates[0] if len(templates) == 1 else (Choice(templates),)
+    return templates[0] if len(templates) == 1 else (_shared(templates),)
 
 
 CONTROL_LIKE = re.compile(r'<(?=[^\s<>"]+>)|\[(?=[A-Z_/]{3,}\])')

@@ -16,10 +16,13 @@ from treadle.engine.llm.backends import models
 from treadle.engine.llm.backends.protocol import Request
 from treadle.engine.llm.backends.start import start_backend
 from treadle.engine.llm.decoder import Decoder, Sampling
+from treadle.engine.llm.prose import Prose
+from treadle.engine.llm.sessions import PARKED_SECONDS
 from treadle.grammars.errors import BackendError
 from treadle.grammars.shorthand import Setting, parse_step
 from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType
+from treadle.testing import ScriptedEngine
 
 KEY = "test-key"
 
@@ -46,7 +49,7 @@ def server(has_vllm, model):
 def settings(request, model):
     if request.param == "vllm":
         request.getfixturevalue("has_vllm")
-        return Settings(model=model, engine="vllm", engine_args={"max_model_len": 4096})
+        return Settings(model=model, engine="vllm", engine_args={"max_model_len": 4096, "max_num_seqs": 8})
     if request.param == "remote":
         return Settings(engine=f"{request.getfixturevalue('server')}/v1", engine_key=KEY)
     return Settings(model=model, engine="transformers", context=4096) if request.param != "scripted" else None
@@ -151,6 +154,57 @@ async def test_a_further_end_token_does_not_cut_a_string(backend):
     template = answer_template(ValueType.of({"type": "string", "pattern": "^a banana~ [ab] banana~ z$"}), False)
     output = await Decoder(backend, 4).decode(asking(backend, "Say it"), template, Sampling())
     assert output.problem is None and json.loads(output.text)["answer"].endswith(" banana~ z")
+
+
+async def test_plain_text_streams_and_ends_at_a_stop_string(backend):
+    decoder, prompt, pieces = Decoder(backend, 4), asking(backend, "Name some colours"), []
+    if isinstance(backend, RandomEngine):
+        decoder = Decoder(ScriptedEngine(answers=lambda _: "Red, green and blue.", chat=backend.chat), 4)
+    whole = await decoder.prose(prompt, Sampling(), Prose(max_tokens=12))
+    stop = whole.text[len(whole.text) // 2 :][:5]
+    output = await decoder.prose(prompt, Sampling(1.0, top_p=1e-6), Prose((stop,), 12, pieces.append))
+    assert "".join(pieces) == output.text == whole.text.partition(stop)[0] and len(pieces) > 1
+
+
+async def test_a_resumed_request_writes_the_same_and_computes_less(backend):
+    person = {"name": {"type": "string", "maxLength": 20}, "age": {"type": "integer"}, "pet": {"enum": ["cat", "dog"]}}
+    template = answer_template(ValueType.of({"type": "object", "properties": person, "required": list(person)}), False)
+    prompt = asking(backend, 'Bo, 7, has a dog: {"answer": {"name": "Bo", "age": 7, "pet": "dog"}}. Al, 9, has a cat:')
+    resuming, ordinary = Decoder(backend, 4), Decoder(backend, 4)
+    ordinary.sessions = []
+    assert bool(resuming.sessions) == (type(backend).__name__ == "VllmBackend")
+    if not resuming.sessions:
+        return
+    kept, fresh = [
+        await one.decode(prompt, template, Sampling(scored=True, salt=str(id(one)))) for one in (resuming, ordinary)
+    ]
+    assert kept.tokens == fresh.tokens and kept.scores[-1][2] == pytest.approx(fresh.scores[-1][2], abs=0.05)
+    computed = [output.cost.prompt_tokens - output.cost.cached_tokens for output in (kept, fresh)]
+    assert computed[0] < computed[1] and computed[0] < len(prompt) + len(kept.tokens)
+
+
+async def test_more_frames_than_the_engine_has_slots_starve_nobody(backend):
+    decoder, template = Decoder(backend, 64), answer_template(ValueType.of(int), False)
+    if not decoder.sessions:
+        return
+    prompts = [backend.chat.vocabulary.encode(f'{{"answer": {n}}}\n' * 4) for n in range(10)]
+    frames = (decoder.decode(prompt, template, Sampling(rank=n, continues=True)) for n, prompt in enumerate(prompts))
+    kept = [output.tokens for output in await asyncio.gather(*frames)]
+    async with asyncio.timeout(PARKED_SECONDS):
+        await asyncio.gather(*(decoder.odds(prompt, True, Sampling()) for prompt in prompts))
+    thought = await decoder.prose(prompts[0], Sampling(continues=True), Prose(max_tokens=2))
+    await decoder.decode([*prompts[0], *thought.tokens], template, Sampling(0.7))
+    await asyncio.sleep(0.5)
+    assert not backend.engine.output_processor.has_unfinished_requests()
+    decoder.sessions = []
+    fresh = await asyncio.gather(*(decoder.decode(prompt, template, Sampling()) for prompt in prompts))
+    assert kept == [output.tokens for output in fresh]
+
+
+async def test_a_server_tells_its_block_size(server):
+    backend = await start_backend(Settings(engine=server, engine_key=KEY))
+    await backend.close()
+    assert (backend.profile.block, backend.profile.pass_cost) == (32, 18)
 
 
 class Link:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
-from treadle.engine.core import events
+from treadle.engine.core import events, paths
 from treadle.engine.core.outputs import Output, Randomness
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.interpreter.output_cache import OutputCache
@@ -92,12 +92,13 @@ class ModelClient:
         """Asks the model once, for a value and its output. Raises Discarded if that is cut off or cannot be parsed."""
         decoder, (tokens, template) = await self.decoder(), await prompt(path, attempt)
         parsed: list[T] = []
+        is_step = paths.first_attempt(path).endswith(paths.WRITING)
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
             sampling = self._sampling(path, attempt, form.randomness)
             if template:
-                sampling = replace(sampling, scored=form.scored, list_scale=form.list_scale)
+                sampling = replace(sampling, scored=form.scored, list_scale=form.list_scale, continues=is_step)
                 work = partial(decoder.decode, tokens, template, sampling)
             else:
                 prose = replace(form.prose, stop=(*form.prose.stop, form.ending))

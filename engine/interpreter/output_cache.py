@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 
 from treadle.engine.core.outputs import Cost, Output
 from treadle.engine.llm.decoder import Sampling
-from treadle.grammars.template import Choice
 
 _MOST_OUTPUTS = 32_768
 
@@ -32,7 +31,7 @@ class OutputCache:
         if sampling.temperature:
             return await work()
         digest = hashlib.blake2b(array("I", prompt), digest_size=16)
-        digest.update(b"%d" % hash((_content(form), sampling.scored, sampling.cap_scale, sampling.list_scale)))
+        digest.update(b"%d" % hash((form, sampling.scored, sampling.cap_scale, sampling.list_scale)))
         async with self._locks.setdefault(key := digest.digest(), asyncio.Lock()):
             if known := self._outputs.get(key):
                 self._outputs.move_to_end(key)
@@ -41,10 +40,3 @@ class OutputCache:
             if len(self._outputs) > _MOST_OUTPUTS:
                 self._outputs.popitem(last=False)
             return output
-
-
-def _content(form: Hashable) -> Hashable:
-    """A template's choices hash by their identity, so each is replaced with its options."""
-    if isinstance(form, Choice):
-        return (Choice, _content(form.options))
-    return tuple(map(_content, form)) if isinstance(form, tuple) else form

@@ -1,18 +1,19 @@
 """Text to token ids and back, with no way for text to become a control token."""
 
 import json
+import re
+from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from llguidance import LLTokenizer
+from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
 from treadle.engine.data.passages import last_break
 
 MAX_CHARS_PER_TOKEN = 32
 """The most characters that a token is taken to hold, which shows a text to be too long without encoding it."""
-_MAX_STOPS = 100  # vLLM's server takes 128
 _WINDOW = 200_000
 _PIECE = 192
 
@@ -44,6 +45,8 @@ class Vocabulary:
         self.guidance = LLTokenizer(tokenizer_json, eos_token=end_token)
         self.fixed = lru_cache(maxsize=50_000)(self._fixed)
         self._block = lru_cache(maxsize=2048)(self.decode)
+        self._compiled = lru_cache(maxsize=512)(partial(LLMatcher, self.guidance, log_level=0))
+        self.firsts = lru_cache(maxsize=512)(self._firsts)
         self.closers = lru_cache(maxsize=1024)(self._closers)
 
     def encode(self, text: str) -> list[int]:
@@ -64,8 +67,8 @@ class Vocabulary:
     def _fixed(self, data: bytes) -> tuple[int, ...]:
         """Encodes a template's fixed text, which may start in the middle of a character."""
         whole = data.lstrip(bytes(range(0x80, 0xC0)))
-        partial = data[: len(data) - len(whole)]
-        return (*(self.guidance.tokenize_bytes(partial) if partial else ()), *self.encode(whole.decode()))
+        broken = data[: len(data) - len(whole)]
+        return (*(self.guidance.tokenize_bytes(broken) if broken else ()), *self.encode(whole.decode()))
 
     @cached_property
     def pieces(self) -> list[bytes]:
@@ -103,14 +106,30 @@ class Vocabulary:
     def _punctuation(self) -> list[tuple[int, bytes]]:
         return [(n, piece) for n, piece in enumerate(self.pieces) if piece.translate(None, b'"]},') != piece]
 
-    def _closers(self, closer: bytes, following: bytes) -> tuple[int, ...]:
-        """The tokens that end a hole with `closer` and go on into `following`. A bare quote could also open one."""
+    def _closers(self, closer: bytes, following: bytes, surely: bool) -> tuple[int, ...]:
+        """The tokens that can end a hole with `closer` and go on into `following`.
+
+        With `surely`, those that end in the quote are left out, since that could also open a string.
+        """
         found = []
         for token, piece in self._punctuation:
+            piece = piece[2:] if piece.startswith(b' ""') else piece  # an empty string
             before, middle, after = piece.partition(closer) if closer else (b"", b"", piece)
-            if middle == closer and following.startswith(after) and (after or closer == b"]") and before[-1:] != b"\\":
+            fits = following.startswith(after) or (following and after.startswith(following))
+            ends = after or closer == b"]" or not (surely or before == b" ")
+            if middle == closer and fits and ends and before[-1:] != b"\\":
                 found.append(token)
-        return tuple(found[:_MAX_STOPS])
+        return tuple(found)
+
+    def matcher(self, grammar: str) -> LLMatcher:
+        """A new matcher at the start of a grammar."""
+        return self._compiled(grammar).deep_copy()
+
+    def _firsts(self, grammar: str) -> Sequence[int]:
+        """The tokens that a grammar can start with."""
+        return array(
+            "I", (found.start() for found in re.finditer(rb"[^\0]", self.matcher(grammar).compute_logit_bias()))
+        )
 
     def split(self, text: str, size: int) -> Iterator[tuple[int, int]]:
         """Spans of about `size` tokens at most that cover `text`, ending at paragraphs or sentences where they can."""

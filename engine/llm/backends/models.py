@@ -1,7 +1,9 @@
 """Finds a model's files, and loads its tokenizer and chat template."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,24 +16,51 @@ from treadle.grammars.errors import UsageError, one_line
 TOKENIZER_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 
 
-def locate(model: str, weights: bool = True) -> Path:
+@dataclass(frozen=True)
+class Files:
+    """The folders of a model and of its tokenizer, as vLLM's engine arguments choose them."""
+
+    model: Path
+    tokenizer: Path
+    trusted: bool
+    """Whether their own code may run."""
+
+    @classmethod
+    def of(cls, model: str, arguments: Mapping[str, Any]) -> "Files":
+        trusted, revision = bool(arguments.get("trust_remote_code")), arguments.get("revision")
+        folder = locate(model, True, revision, trusted)
+        if not (arguments.get("tokenizer") or arguments.get("tokenizer_revision")):
+            return cls(folder, folder, trusted)
+        tokenizer = locate(arguments.get("tokenizer") or model, False, arguments.get("tokenizer_revision"), trusted)
+        return cls(folder, tokenizer, trusted)
+
+
+def locate(model: str, weights: bool = True, revision: str | None = None, code: bool = False) -> Path:
     """A model's folder. A name is looked up in the local cache first, so a fetched model needs no network."""
     if Path(model).expanduser().is_dir():
+        if revision:
+            raise UsageError(f"{model} is a folder, which has no revision {revision}")
         return Path(model).expanduser()
     if model.startswith((".", "/", "~")) or model.count("/") > 1:
         raise UsageError(f"there is no model folder {model}")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import snapshot_download
 
-    files: dict[str, Any] = {"allow_patterns": TOKENIZER_FILES + ["*.safetensors"] * weights, "ignore_patterns": "*/*"}
+    patterns = TOKENIZER_FILES + ["*.safetensors"] * weights + ["*.py"] * code
+    files: dict[str, Any] = {
+        "allow_patterns": patterns,
+        "ignore_patterns": "*/*",
+        "revision": revision and str(revision),
+    }
     with suppress(OSError, ValueError):
         folder = Path(snapshot_download(model, local_files_only=True, **files))
-        if is_complete(folder, weights):
+        if is_complete(folder, weights) and not (code and _lacks_code(folder)):
             return folder
     try:
         return Path(snapshot_download(model, **files))
     except Exception as error:
         reason = one_line(error)[:120]
+        model += f" at {revision}" if revision else ""
         raise UsageError(f"the model {model} is neither a folder nor a model that can be fetched: {reason}") from None
 
 
@@ -41,13 +70,20 @@ def is_complete(folder: Path, weights: bool) -> bool:
     return (folder / "tokenizer_config.json").exists() and (not weights or len(shards) >= wanted)
 
 
-def load_tokenizer(folder: Path) -> Any:
+def _lacks_code(folder: Path) -> bool:
+    names_code = any(b'"auto_map"' in file.read_bytes() for file in folder.glob("*config.json"))
+    return names_code and not any(folder.glob("*.py"))
+
+
+def load_tokenizer(folder: Path, trusted: bool = False) -> Any:
     from transformers import AutoTokenizer
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trusted, mistral_format=False)
     except Exception as error:
         raise UsageError(f"no tokenizer can be loaded from {folder}: {one_line(error)[:200]}") from None
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UsageError(f"the tokenizer in {folder} is Python code only, and grammars need a tokenizer.json")
     if not tokenizer.chat_template:
         raise UsageError(f"the model in {folder} has no chat template: use an instruction-tuned model")
     return tokenizer

@@ -5,7 +5,7 @@ import json
 import socket
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 
 import httpx
@@ -14,6 +14,7 @@ from treadle.engine.core.settings import DEFAULT_CONTEXT, Settings
 from treadle.engine.core.threads import in_thread
 from treadle.engine.llm.backends import models
 from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
+from treadle.engine.llm.backends.server_layout import Layout
 from treadle.engine.llm.backends.tokenizer_cache import CachedTokenizer
 from treadle.engine.llm.chat import Chat
 from treadle.grammars.errors import BackendError, Refused, UsageError, one_line
@@ -44,7 +45,7 @@ class RemoteBackend:
     def __init__(self, settings: Settings) -> None:
         url = httpx.URL(str(settings.engine).rstrip("/").removesuffix("/v1"))
         self._where = str(url.copy_with(username=None, password=None))
-        self._model = ""
+        self._model, self._ranks = "", 1
         self._url, self._tls = url, ssl.create_default_context()
         self._headers = {"Authorization": f"Bearer {key.get_secret_value()}"} if (key := settings.engine_key) else {}
         self._clients: list[httpx.AsyncClient] = []
@@ -96,17 +97,28 @@ class RemoteBackend:
         if theirs["tokens"] != await in_thread(tokenizer.tokens, probe):
             raise UsageError(f"the tokenizer of {name} is not the one that {self._where} uses for {self._model}")
         context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
-        self.profile = Profile(context, block=16, streams=False, model=str(folder.resolve()))
+        layout = Layout.of(await self._metrics())
+        self._ranks = layout.ranks
+        self.profile = Profile(context, layout.block, *layout.costs, streams=False, model=str(folder.resolve()))
+
+    async def _metrics(self) -> str:
+        """The server's metrics, which a gateway before it may not pass on."""
+        with suppress(BackendError, UsageError):
+            async with self._response("/metrics", None, timeout=30) as response:
+                return (await response.aread()).decode(errors="replace")
+        return ""
 
     @asynccontextmanager
     async def _response(
-        self, route: str, body: dict[str, Any] | None, timeout: float | None = None
+        self, route: str, body: dict[str, Any] | None, timeout: float | None = None, affinity: int = 0
     ) -> AsyncIterator[httpx.Response]:
         """A good answer of the server, whose body is still to be read."""
-        patience = httpx.Timeout(timeout, connect=10)
+        # The server's own balancer ignores prefixes, and would send each request of a run to another cache.
+        headers = {"X-data-parallel-rank": str(affinity % self._ranks)} if self._ranks > 1 else {}
+        options: dict[str, Any] = {"json": body, "headers": headers, "timeout": httpx.Timeout(timeout, connect=10)}
         try:
             with self._client() as client:
-                async with client.stream("POST" if body else "GET", route, json=body, timeout=patience) as response:
+                async with client.stream("POST" if body else "GET", route, **options) as response:
                     if response.status_code in (401, 403):
                         raise UsageError(f"{self._where} wants a valid key: set TREADLE_ENGINE_KEY")
                     if response.is_error:
@@ -117,26 +129,26 @@ class RemoteBackend:
         except (httpx.HTTPError, json.JSONDecodeError, UnicodeError) as error:
             raise _Unreachable(f"no answer from a vLLM server at {self._where}: {one_line(error)}") from error
 
-    async def _send(self, route: str, body: dict[str, Any] | None = None, timeout: float | None = None) -> Any:
-        async with self._response(route, body, timeout) as response:
+    async def _send(self, route: str, body: dict[str, Any] | None = None, **options: Any) -> Any:
+        async with self._response(route, body, **options) as response:
             return json.loads(await response.aread())
 
-    async def _answers(self, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
+    async def _answers(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any, None]:
         """The parts of a completion: one, or each event of a stream."""
         if not body.get("stream"):
-            yield await self._send("/v1/completions", body)
+            yield await self._send("/v1/completions", body, affinity=affinity)
             return
-        async with self._response("/v1/completions", body) as response:
+        async with self._response("/v1/completions", body, affinity=affinity) as response:
             async for line in response.aiter_lines():
                 if line.startswith("data: {"):
                     yield json.loads(line.removeprefix("data: "))
 
-    async def _complete(self, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
+    async def _complete(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any, None]:
         """Asks for a completion, and again if the network loses it before it begins, which changes nothing."""
         begun = False
         for pause in (*_PAUSES, None):
             try:
-                async with aclosing(self._answers(body)) as answers:
+                async with aclosing(self._answers(body, affinity)) as answers:
                     async for answer in answers:
                         begun = True
                         yield answer
@@ -171,7 +183,7 @@ class RemoteBackend:
             body |= {"logprob_token_ids": body["allowed_token_ids"], "logprobs": 1, "return_tokens_as_token_ids": True}
         if request.streamed:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        async with aclosing(self._complete(body)) as answers:
+        async with aclosing(self._complete(body, request.affinity)) as answers:
             async for answer in answers:
                 if "error" in answer:
                     raise BackendError(f"{self._where} failed in mid-answer: {str(answer['error'])[:300]}")

@@ -28,7 +28,7 @@ def gpus() -> list[str]:
     return [] if listed.returncode else listed.stdout.strip().splitlines()
 
 
-def _default_engine() -> str:
+def default_engine() -> str:
     return "vllm" if find_spec("vllm") and gpus() else "transformers"
 
 
@@ -50,7 +50,7 @@ def _saying(sentence: str) -> Iterator[None]:
 
 
 async def start_backend(settings: Settings) -> Backend:
-    engine = settings.engine or await in_thread(_default_engine)
+    engine = settings.engine or await in_thread(default_engine)
     if settings.engine_args and engine != "vllm":
         raise UsageError("engine arguments are for the in-process vLLM engine: add --engine vllm")
     backend: Backend
@@ -90,6 +90,7 @@ async def check_constraints(backend: Backend) -> None:
     try:
         written = vocabulary.decode([token async for chunk in backend.generate(request) for token in chunk.tokens])
     except BackendError as error:
+        await backend.check()  # an engine that has died is no matter of settings
         raise BackendError(f"the engine takes no grammar ({advice}): {error}") from error
     if len(written) < 3 or not f' "{_UNLIKELY}"'.startswith(written):
         raise BackendError(f"the engine does not enforce grammars: {advice}")

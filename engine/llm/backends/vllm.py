@@ -1,22 +1,19 @@
 """vLLM's AsyncLLM in this process, driven through public request parameters only."""
 
 import asyncio
-import dataclasses
 import gc
 import itertools
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any, Self
 
-from treadle.engine.core.settings import CPU_MODEL, GPU_MODEL, Settings
+from treadle.engine.core.settings import CPU_MODEL, DEFAULT_CONTEXT, GPU_MODEL, Settings
 from treadle.engine.core.threads import in_thread
 from treadle.engine.llm.backends import models, vllm_process
-from treadle.engine.llm.backends.protocol import Chunk, Profile, Request
-from treadle.grammars.errors import BackendError, Refused, TreadleError, UsageError, one_line
-
-_GPU = {"block_size": 16, "max_num_batched_tokens": 8192}
-_CPU = {"block_size": 32, "enforce_eager": True, "max_num_batched_tokens": 2048}
-_CPU_PASS_COST = 18.0
+from treadle.engine.llm.backends.protocol import CPU_COSTS, GPU_COSTS, Chunk, Profile, Request
+from treadle.engine.llm.backends.vllm_arguments import as_engine_args, capacity_of, engine_arguments, relaxed
+from treadle.engine.llm.backends.vllm_session import VllmSession
+from treadle.grammars.errors import BackendError, Refused, TreadleError, one_line
 
 
 class VllmBackend:
@@ -24,45 +21,34 @@ class VllmBackend:
 
     def __init__(self, settings: Settings) -> None:
         """Loads the model, and blocks until it is ready."""
-        folder = models.locate(settings.model) if settings.model else None
+        files = models.Files.of(settings.model, settings.engine_args) if settings.model else None
         vllm_process.prepare(settings.engine_args)
-        from vllm.engine.arg_utils import AsyncEngineArgs
         from vllm.platforms import current_platform
-        from vllm.v1.engine.async_llm import AsyncLLM
 
-        cpu = current_platform.is_cpu()
-        if cpu:
+        if cpu := current_platform.is_cpu():
             vllm_process.set_defaults(vllm_process.CPU_BUILD)
-        if unknown := set(settings.engine_args) - {field.name for field in dataclasses.fields(AsyncEngineArgs)}:
-            raise UsageError(f"vLLM has no engine argument {min(unknown)!r}")
-        folder = folder or models.locate(CPU_MODEL if cpu else GPU_MODEL)
-        self.chat = models.make_chat(models.load_tokenizer(folder))
-        arguments: dict[str, Any] = {
-            "model": str(folder),
-            "max_model_len": settings.context or models.default_context(folder),
-            "max_num_seqs": settings.concurrency,
-            "enable_prefix_caching": True,
-            "generation_config": "vllm",
-            "disable_log_stats": True,
-            "use_tqdm_on_load": False,
-            **(_CPU | {"dtype": models.cpu_dtype()} if cpu else _GPU),
-            **settings.engine_args,
-        }
-        outputs = {**arguments.get("structured_outputs_config", {}), "backend": "guidance"}
-        engine_args = AsyncEngineArgs(**{**arguments, "structured_outputs_config": _structured(outputs)})
-        with vllm_process.quiet_children():
-            self.engine: AsyncLLM = AsyncLLM.from_engine_args(engine_args)
+        files = files or models.Files.of(CPU_MODEL if cpu else GPU_MODEL, settings.engine_args)
+        arguments = engine_arguments(settings, files, cpu)
+        self.chat = models.make_chat(models.load_tokenizer(files.tokenizer, files.trusted))
+        self.engine = _started(arguments, settings.engine_args)
         config = self.engine.vllm_config
-        self.profile = Profile(
-            config.model_config.max_model_len, config.cache_config.block_size, model=str(folder.resolve())
-        )
-        if cpu:
-            self.profile = dataclasses.replace(self.profile, pass_cost=_CPU_PASS_COST)
+        self.capacity = capacity_of(config)
         self._ranks = config.parallel_config.data_parallel_size
+        is_set = settings.context or "max_model_len" in settings.engine_args
+        self.profile = Profile(
+            config.model_config.max_model_len if is_set else min(config.model_config.max_model_len, DEFAULT_CONTEXT),
+            config.cache_config.prefix_match_unit or config.cache_config.block_size,
+            *(CPU_COSTS if cpu else GPU_COSTS),
+            slots=config.scheduler_config.max_num_seqs * self._ranks,
+            model=str(files.tokenizer.resolve()),
+            runs_ahead=bool(config.scheduler_config.async_scheduling),
+        )
         self._ids = itertools.count()
         # On a CPU, vLLM's engine dies if the prompt of a request with a seed is computed in several passes.
         self._takes_seeds = not cpu
         self._processes: set[Any] = set()
+        self._sessions: set[VllmSession] = set()
+        self._closing: set[asyncio.Future[None]] = set()
 
     @classmethod
     async def start(cls, settings: Settings) -> Self:
@@ -77,42 +63,66 @@ class VllmBackend:
         backend._processes = vllm_process.engine_processes() - before
         return backend
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        from vllm.inputs import tokens_input
+    def params(self, request: Request, scored: Sequence[int]) -> Any:
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
-        allowed = list(request.allowed) if request.allowed else None
-        params = SamplingParams(
+        return SamplingParams(
             max_tokens=request.max_tokens,
             temperature=request.temperature,
             top_p=request.top_p,
             seed=request.seed if request.temperature and self._takes_seeds else None,
             structured_outputs=StructuredOutputsParams(grammar=request.grammar) if request.grammar else None,
-            allowed_token_ids=allowed,
-            logprob_token_ids=allowed if request.scored else None,
+            allowed_token_ids=list(request.allowed) if request.allowed else None,
+            logprob_token_ids=list(scored) or None,
             stop_token_ids=request.stops(self.chat),
             ignore_eos=bool(request.grammar),
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
+            skip_clone=True,
         )
-        outputs = self.engine.generate(
-            tokens_input(request.prompt, cache_salt=request.salt or None),
-            params,
-            f"treadle-{next(self._ids)}",
-            data_parallel_rank=request.affinity % self._ranks if self._ranks > 1 else None,
-            reasoning_ended=True,
+
+    def prompt(self, request: Request, kept: int = 0) -> Any:
+        from vllm.inputs import tokens_input
+
+        return tokens_input(request.prompt[kept:], cache_salt=request.salt or None)
+
+    def submit(self, prompt: Any, params: Any, request: Request) -> AsyncGenerator[Any, None]:
+        rank = request.affinity % self._ranks if self._ranks > 1 else None
+        # A reasoning parser would hold a grammar back until a thought ends. Streaming input refuses this argument.
+        ended = True if request.grammar else None
+        outputs: AsyncGenerator[Any, None] = self.engine.generate(
+            prompt, params, f"treadle-{next(self._ids)}", data_parallel_rank=rank, reasoning_ended=ended
         )
+        return outputs
+
+    async def next_chunk(self, outputs: AsyncGenerator[Any, None], request: Request) -> Chunk:
         try:
-            async with aclosing(outputs):
-                async for output in outputs:
-                    part = output.outputs[0]
-                    if part.finish_reason in ("error", "abort"):
-                        raise RuntimeError(f"it ended the request with {part.finish_reason!r}")
-                    scores = {token: s.logprob for token, s in part.logprobs[0].items()} if part.logprobs else None
-                    yield Chunk(part.token_ids, output.num_cached_tokens or 0, output.finished, scores)
+            output = await anext(outputs)
+            if (part := output.outputs[0]).finish_reason in ("error", "abort"):
+                raise RuntimeError(f"it ended the request with {part.finish_reason!r}")
         except Exception as error:
             await self.check()
             raise Refused(f"vLLM refused a request: {one_line(error.__cause__ or error)}") from error
+        scores = {token: score.logprob for token, score in part.logprobs[0].items()} if request.scored else None
+        return Chunk(part.token_ids, output.num_cached_tokens or 0, part.finish_reason is not None, scores)
+
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        params = self.params(request, (request.allowed or ()) if request.scored else ())
+        async with aclosing(self.submit(self.prompt(request), params, request)) as outputs:
+            while not (chunk := await self.next_chunk(outputs, request)).last:
+                yield chunk
+            await anext(outputs, None)  # closed before its end, it would send the engine an abort
+        yield chunk
+
+    def session(self) -> VllmSession:
+        self._sessions.add(session := VllmSession(self, self._abort))
+        return session
+
+    def _abort(self, session: VllmSession) -> None:
+        if session in self._sessions and session.outputs:
+            self._closing.add(closing := asyncio.ensure_future(session.outputs.aclose()))
+            closing.add_done_callback(self._closing.discard)
+        self._sessions.discard(session)
 
     async def check(self) -> None:
         if self.engine.errored:
@@ -120,6 +130,9 @@ class VllmBackend:
 
     async def close(self) -> None:
         try:
+            for session in list(self._sessions):
+                session.close()
+            await asyncio.gather(*self._closing, return_exceptions=True)
             await asyncio.wait_for(in_thread(self.engine.shutdown), timeout=10)
         finally:
             vllm_process.kill(self._processes)
@@ -127,7 +140,15 @@ class VllmBackend:
             gc.collect()  # its finaliser fails if it is left until the interpreter exits
 
 
-def _structured(options: dict[str, Any]) -> Any:
-    from vllm.config import StructuredOutputsConfig
+def _started(arguments: dict[str, Any], own: dict[str, Any]) -> Any:
+    from vllm.v1.engine.async_llm import AsyncLLM
 
-    return StructuredOutputsConfig(**options)
+    while True:
+        try:
+            with vllm_process.quiet_children():
+                return AsyncLLM.from_engine_args(as_engine_args(arguments))
+        except Exception as error:
+            if not (fewer := relaxed(arguments, own, vllm_process.cause() or str(error))):
+                raise
+            arguments = fewer
+            vllm_process.clear_log()

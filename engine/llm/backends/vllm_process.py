@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import site
+import sysconfig
 import tempfile
 import threading
 import time
@@ -26,6 +27,7 @@ CPU_BUILD = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
 _WATCH_SECONDS = 0.5
 _LOG_PREFIX = "treadle-vllm-"
 _CAUSE = re.compile(r"\b[\w.]*(?:Error|Exception): .+")
+_FATAL = re.compile(r"(?:EngineCore|WorkerProc) (?:failed to start|encountered a fatal error|hit an exception)")
 
 
 def set_defaults(variables: dict[str, str]) -> None:
@@ -33,9 +35,15 @@ def set_defaults(variables: dict[str, str]) -> None:
         os.environ.setdefault(name, value)
 
 
+def search_path() -> str:
+    """PATH with this environment's programs. Without its `ninja`, vLLM quietly turns FlashInfer off."""
+    return os.pathsep.join(dict.fromkeys([*os.get_exec_path(), sysconfig.get_path("scripts")]))
+
+
 def prepare(engine_args: dict[str, Any]) -> None:
     """Sets up vLLM's environment and log. Call this before vLLM is imported."""
     set_defaults(OFFLINE)
+    os.environ["PATH"] = search_path()
     backends = {engine_args.get("distributed_executor_backend"), engine_args.get("data_parallel_backend")}
     if "ray" not in backends and engine_args.get("nnodes", 1) == 1:
         set_defaults(ONE_MACHINE)
@@ -77,13 +85,27 @@ def _remove_log(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def cause() -> str | None:
+    """The error that ended the engine, from the log: vLLM's own exception only says that a subprocess failed.
+
+    Errors that are logged before the first fatal one are those that vLLM went on from.
+    """
+    text = log.read_text(errors="replace") if (log := log_file()) and log.exists() else ""
+    causes = _CAUSE.findall(text, fatal.end()) if (fatal := _FATAL.search(text)) else []
+    return next((found[:400] for found in causes if "EngineDead" not in found), None)
+
+
 def explain(fallback: str) -> str:
-    """The first error in the log: vLLM's own exception only says that a subprocess failed."""
+    """The engine's fatal error, or else `fallback`, with the path of the log, which is then kept."""
     if (log := log_file()) is None:
         return fallback
     atexit.unregister(_remove_log)
-    causes = [cause for cause in _CAUSE.findall(log.read_text(errors="replace")) if "EngineDead" not in cause]
-    return f"{causes[0][:400] if causes else fallback} (log: {log})"
+    return f"{cause() or fallback} (log: {log})"
+
+
+def clear_log() -> None:
+    if log := log_file():
+        log.write_text("")
 
 
 class _InChild:
