@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from treadle.engine.batch.placement import Placement
 from treadle.engine.batch.workers import BadRow, LocalWorker
 from treadle.engine.core.requests import RunRequest
 from treadle.engine.core.results import Effect
@@ -20,6 +21,7 @@ from treadle.grammars.errors import BackendError, TreadleError, UsageError, one_
 
 _PATIENCE_SECONDS = 900
 _MAX_LOSSES = 5
+_WATCH_SECONDS = 10
 
 
 class _Host:
@@ -53,15 +55,17 @@ class _Host:
 class Cluster:
     """A worker that sends each row to the least loaded Ray actor, and sends it again if that actor dies."""
 
-    def __init__(self, ray: Any, hosts: list[Any], width: int) -> None:
-        self._ray, self.width = ray, width * len(hosts)
+    def __init__(self, ray: Any) -> None:
+        self._ray, self.width = ray, 0
         self._loads: dict[Any, int] = {}
         """The rows in flight on each worker that is up."""
         self._joining: dict[Any, asyncio.Task[None]] = {}
         self._failure: Exception | None = None
         self._joined = asyncio.Event()
-        for host in hosts:
-            self._await(host)
+
+    def add(self, host: Any, width: int) -> None:
+        self.width += width
+        self._await(host)
 
     def _await(self, host: Any) -> None:
         self._loads.pop(host, None)
@@ -122,7 +126,7 @@ class Cluster:
 
 @asynccontextmanager
 async def cluster(address: str, resources: Resources) -> AsyncIterator[Cluster]:
-    """Starts a worker for each set of GPUs that one engine needs, or for each node if there are no GPUs."""
+    """Starts the workers that the cluster's nodes can hold, and more as nodes join it."""
     if not find_spec("ray"):
         raise UsageError("Ray is not installed: install Treadle with its `ray` extra")
     for name, target in resources.grants.callables.items():
@@ -138,22 +142,28 @@ async def cluster(address: str, resources: Resources) -> AsyncIterator[Cluster]:
             await in_thread(lambda: ray.init(address, log_to_driver=False, logging_level=logging.ERROR))
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise BackendError(f"cannot reach Ray at {address}: {one_line(error)}") from None
-    arguments, hosts = resources.settings.engine_args, []
+    actor: Any = ray.remote(max_restarts=-1, max_concurrency=2 * resources.settings.concurrency)(_Host)
+    placement, workers, hosts = Placement(resources.settings, bool(resources.backend)), Cluster(ray), []
+
+    async def grow() -> None:
+        for need in placement.more([node["Resources"] for node in await in_thread(ray.nodes) if node["Alive"]]):
+            hosts.append(actor.options(**need).remote(resources.factory()))
+            workers.add(hosts[-1], resources.settings.concurrency)
+
+    async def watch() -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            await grow()
+
+    watching = asyncio.create_task(watch())
     try:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = arguments.get("tensor_parallel_size", 1) * arguments.get("pipeline_parallel_size", 1)
-        needs = [{"num_gpus": gpus} for node in nodes for _ in range(int(node.get("GPU", 0) // gpus))]
-        needs = needs or [{"num_cpus": node["CPU"]} for node in nodes if node.get("CPU")]
-        actor: Any = ray.remote(max_restarts=-1, max_concurrency=2 * resources.settings.concurrency)(_Host)
-        hosts = [actor.options(**need).remote(resources.factory()) for need in needs]
+        await grow()
         if not hosts:
             raise UsageError(f"the Ray cluster at {address} has no node that can hold an engine")
-        workers = Cluster(ray, hosts, resources.settings.concurrency)
-        try:
-            yield workers
-        finally:
-            workers.close()
+        yield workers
     finally:
+        watching.cancel()
+        workers.close()
         for host in hosts:
             ray.kill(host)
         if own:
