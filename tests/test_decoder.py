@@ -6,12 +6,14 @@ import pytest
 from helpers import call, write
 
 from treadle.engine.llm.admission import Admission
+from treadle.engine.llm.backends.protocol import CPU_COSTS, GPU_COSTS, Profile
 from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.engine.llm.prose import Prose
 from treadle.engine.tools.functions import from_function
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.steps import Scope, answer_template, step_template
 from treadle.grammars.types import ValueType
+from treadle.serving.step_bench import Metered
 from treadle.testing import ScriptedEngine
 
 
@@ -49,6 +51,25 @@ async def test_under_load_requests_merge_and_the_output_stays_the_same(real_chat
     together = await asyncio.gather(*(decoder.decode([100] * 40, TEMPLATE, Sampling()) for _ in range(32)))
     assert {output.text for output in together} == {alone.text}
     assert together[0].cost.model_requests < alone.cost.model_requests
+
+
+@pytest.mark.parametrize("costs", [CPU_COSTS, GPU_COSTS])
+@pytest.mark.parametrize("block", [16, 128, 528])
+@pytest.mark.parametrize("load", [1, 8, 64])
+async def test_a_server_is_given_no_more_work_than_by_a_stock_request(real_chat, costs, block, load):
+    engine = ScriptedEngine(lambda _: call("send", text="hello there", copies=2), chat=real_chat)
+    engine.profile = Profile(4096, block, *costs, streams=False)
+    decoder, ours, stock = Metered(engine, 64), 0, 0
+    decoder.admission.load, decoded = load - 1, 1.5 + costs[0] / load
+    for rank, extra in enumerate(range(0, block, block // 4)):
+        output = await decoder.decode([100] * (block + extra), TEMPLATE, Sampling(rank=rank))
+        stock += costs[1] + extra + decoded * len(output.tokens)
+        ours += decoded * output.cost.decoded_tokens
+        cached = block
+        for request, chunks in decoder.sent[rank]:
+            ours += costs[1] * bool(request.grammar) + len(request.prompt) - cached
+            cached = (len(request.prompt) + sum(len(chunk.tokens) for chunk in chunks) - 1) // block * block
+    assert ours <= stock
 
 
 @pytest.mark.parametrize("streams", [True, False])

@@ -46,8 +46,13 @@ def serve(
         server.run(lambda: output.note(f"serving on {server.url}"))
 
 
-def doctor(*, common: Common, as_json: Json = False) -> None:
-    """Check the versions, the GPU, the store, the model's files and template, and that grammars are enforced."""
+def doctor(
+    bench: Annotated[bool, Option("--bench", help="Also time steps on this engine, against stock requests.")] = False,
+    *,
+    common: Common,
+    as_json: Json = False,
+) -> None:
+    """Check the versions, the GPU host, the store, the model's files and template, and that grammars are enforced."""
     import json
 
     from treadle.serving import output
@@ -55,7 +60,7 @@ def doctor(*, common: Common, as_json: Json = False) -> None:
 
     findings = []
     with output.private_stdout() as stdout:
-        for finding in examine(common.keywords()):
+        for finding in examine(common.keywords(), bench):
             findings.append(finding)
             if not as_json:
                 output.say(f"{'ok' if finding.ok else 'FAILED':6}  {finding.name}: {finding.detail}", stdout)
