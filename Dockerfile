@@ -1,19 +1,26 @@
-FROM vllm/vllm-openai:v0.36.0
+# This image has the C compiler and the Python headers that Triton needs when vLLM starts. CUDA comes in the wheels.
+FROM python:3.14
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+COPY requirements/gpu.txt /tmp/gpu.txt
+# The second command is what `vllm download-kernels` runs. Without these kernels vLLM turns FlashInfer off.
+RUN python3 -m pip install --no-deps -r /tmp/gpu.txt \
+    && python3 -m flashinfer download-kernels \
+    && rm /tmp/gpu.txt
 
 COPY pyproject.toml README.md LICENSE /tmp/treadle/
 COPY engine /tmp/treadle/src/treadle/engine
 COPY grammars /tmp/treadle/src/treadle/grammars
 COPY serving /tmp/treadle/src/treadle/serving
 COPY src/treadle/__init__.py src/treadle/testing.py src/treadle/py.typed /tmp/treadle/src/treadle/
-# The vllm extra makes pip keep to what the image's own vLLM needs. vLLM would fetch missing kernels at its start.
-RUN python3 -m pip install --no-cache-dir "/tmp/treadle[vllm,documents]" \
-    && vllm download-kernels \
+RUN python3 -m pip install --no-deps /tmp/treadle \
     && rm -r /tmp/treadle \
     && useradd --create-home --uid 10001 treadle \
     && install -d -o treadle -g treadle -m 700 /store
 
 USER 10001
 ENV HOME=/home/treadle \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     HF_HUB_OFFLINE=1 \
     HF_HUB_DISABLE_TELEMETRY=1 \
     VLLM_NO_USAGE_STATS=1 \
