@@ -24,15 +24,8 @@ def compiler() -> str:
         raise UsageError("Triton needs a C compiler when vLLM starts: install gcc, or name one in CC")
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "probe.c")).write_text("#include <Python.h>\n")
-        command = [
-            program,
-            "-shared",
-            "-fPIC",
-            f"-I{sysconfig.get_path('include')}",
-            source,
-            "-o",
-            f"{folder}/probe.so",
-        ]
+        headers = sysconfig.get_path("include")
+        command = [program, "-shared", "-fPIC", f"-I{headers}", str(source), "-o", f"{folder}/probe.so"]
         try:
             built = subprocess.run(command, capture_output=True, text=True)
         except OSError as error:

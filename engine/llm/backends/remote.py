@@ -202,7 +202,8 @@ class RemoteBackend:
 
 def _chunk(answer: dict[str, Any]) -> Chunk:
     """A whole completion, or an event of a stream, of which only the last has the usage."""
-    part, usage = next(iter(answer["choices"]), {}), answer.get("usage") or {}
+    part: dict[str, Any] = next(iter(answer["choices"]), {})
+    usage = answer.get("usage") or {}
     scores = part["logprobs"]["top_logprobs"][0] if part.get("logprobs") else {}
     logprobs = {int(key.removeprefix("token_id:")): score for key, score in scores.items()}
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
