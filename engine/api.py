@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 from treadle.engine.batch import api as batches
 from treadle.engine.batch.api import BatchOptions, FileOptions, Rows
@@ -39,8 +39,6 @@ from treadle.engine.runtime.runner import run_request
 from treadle.engine.runtime.spec import Caller
 from treadle.engine.tools.grants import File, Grants, ProgramSpec, ToolSpec
 from treadle.grammars.errors import UsageError, one_line
-
-T = TypeVar("T")
 
 
 class Runtime:
@@ -232,19 +230,19 @@ class Runtime:
             self._tool_loop = self._tool_loop or background_loop("treadle-tools")
             return self._tool_loop
 
-    def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def _submit[T](self, work: Coroutine[Any, Any, T]) -> Future[T]:
         if self._closed:
             work.close()
             raise UsageError("this Runtime is closed")
         return asyncio.run_coroutine_threadsafe(self._tracked(work), self._loop)
 
-    async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _tracked[T](self, work: Coroutine[Any, Any, T]) -> T:
         return await self.resources.spawn(work)
 
-    async def _await(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _await[T](self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(self._submit(work))
 
-    def on_own_loop(self, work: Coroutine[Any, Any, T]) -> T:
+    def on_own_loop[T](self, work: Coroutine[Any, Any, T]) -> T:
         future = self._submit(work)
         try:
             return future.result()

@@ -1,12 +1,9 @@
 """A position in a template: what has to come next, and what may."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TypeAlias
 
 from treadle.grammars.template import Choice, Hole, Part, Template
 
@@ -58,7 +55,7 @@ class Inside:
         return Inside(self.hole, in_string, begun, depth, escaped, self.tokens + 1)
 
 
-Path: TypeAlias = tuple[Part | Inside, ...]
+type Path = tuple[Part | Inside, ...]
 
 
 def expand(path: Path) -> Iterator[Path]:

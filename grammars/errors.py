@@ -34,7 +34,7 @@ class StepError(TreadleError):
         """False once retries are spent or cannot help, so that the enclosing frames do not try again."""
         self.status = "limit" if limit else "failed"
 
-    def within(self, where: str) -> "StepError":
+    def within(self, where: str) -> StepError:
         return StepError(f"{where}: {self}", retryable=self.retryable, limit=self.status == "limit")
 
 

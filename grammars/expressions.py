@@ -113,7 +113,7 @@ def free_names(expr: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(use.id for use in free_uses(ast.parse(expr, mode="eval"))))
     except SyntaxError as error:
         raise ValueError(f"{expr[:80]!r} is not a Python expression: {error.msg}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise ValueError("the expression is nested too deeply") from None
 
 

@@ -73,7 +73,7 @@ class Format:
             if isinstance(value, datetime | time) and (value.tzinfo is None) != (bound.tzinfo is None):
                 value, bound = value.replace(tzinfo=None), bound.replace(tzinfo=None)
             return holds(value, bound)
-        except (ValueError, TypeError, ArithmeticError):
+        except ValueError, TypeError, ArithmeticError:
             return False
 
 

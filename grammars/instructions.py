@@ -1,9 +1,7 @@
 """The closed table of instructions, and the programs made of them."""
 
-from __future__ import annotations
-
 from operator import not_
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
@@ -29,9 +27,9 @@ Name = Annotated[str, AfterValidator(check_name)]
 Expression = Annotated[str, Field(max_length=100_000), AfterValidator(_expression)]
 TypeSpec = Annotated[str | list[Any] | dict[str, Any], AfterValidator(usable_type)]
 Text = Annotated[str, Field(min_length=1)]
-Layout: TypeAlias = Literal["list", "turns"]
+Layout = Literal["list", "turns"]
 """How a choice's examples are shown: as the lines of one list, or as the turns of a chat."""
-Thresholds: TypeAlias = dict[str, Annotated[float, Field(ge=0, le=1)]]
+Thresholds = dict[str, Annotated[float, Field(ge=0, le=1)]]
 """The least probability at which each label is taken. Below it, the model's next choice is."""
 
 
@@ -222,7 +220,7 @@ class Return(Closed):
         return self
 
 
-Instruction: TypeAlias = Annotated[Read | Write | Call | Loop | Assert | Return, Field(discriminator="op")]
+Instruction = Annotated[Read | Write | Call | Loop | Assert | Return, Field(discriminator="op")]
 
 
 class Program(Closed):

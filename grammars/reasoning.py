@@ -36,7 +36,7 @@ class State(BaseModel):
             raise ValueError("a finished state needs a conclusion, a reason and no remaining doubt")
         return self
 
-    def changed(self, changes: Mapping[str, Any], fields: Mapping[str, ValueType]) -> "State":
+    def changed(self, changes: Mapping[str, Any], fields: Mapping[str, ValueType]) -> State:
         """A copy of the state with `changes` applied. Raises ValueError for changes that break the state's rules."""
         current = self.model_dump()
         if unknown := changes.keys() - current.keys():

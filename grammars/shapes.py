@@ -3,21 +3,19 @@
 A model copies well and reformats badly, so in a draft it spells dates, times and amounts as the text does.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from treadle.grammars import descriptions, jsontext
 from treadle.grammars.schemas import definitions_for, has_plain_references, resolve
 from treadle.grammars.subschemas import Schema, referred, without
 from treadle.grammars.types import ValueType
 
-Place: TypeAlias = tuple[str | int, ...]
+type Place = tuple[str | int, ...]
 """The keys and indexes that lead to a part of a value."""
-Spelled: TypeAlias = Literal["date", "time", "date and time", "number"]
+type Spelled = Literal["date", "time", "date and time", "number"]
 
 _SPELLED: dict[str, Spelled] = {
     "date": "date",

@@ -1,9 +1,9 @@
 """Goes through the schemas within a JSON Schema."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-Schema: TypeAlias = dict[str, Any]
+type Schema = dict[str, Any]
 
 _DATA = ("const", "enum", "default", "examples")
 BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")

@@ -1,13 +1,11 @@
 """Templates: the outputs that a step allows, as fixed text, choices and holes."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +50,9 @@ _shared = lru_cache(maxsize=2048)(Choice)
 """Gives equal choices as one object, so that what was worked out for one step's template serves the next."""
 
 
-Part: TypeAlias = bytes | Hole | Choice
-Template: TypeAlias = tuple[Part, ...]
-Piece: TypeAlias = str | Part | Template
+type Part = bytes | Hole | Choice
+type Template = tuple[Part, ...]
+type Piece = str | Part | Template
 
 
 def seq(*pieces: Piece) -> Template:

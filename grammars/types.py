@@ -1,7 +1,5 @@
 """Value types. Whatever form a user gives one in, it becomes a JSON Schema that is enforced and then validated."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 

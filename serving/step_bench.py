@@ -69,7 +69,7 @@ class Metered(Decoder):
         self.sent: dict[int, list[tuple[Request, list[Chunk]]]] = {}
         self.engine_seconds = 0.0
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         given, began = list[Chunk](), time.perf_counter()
         self.sent.setdefault(request.affinity, []).append((request, given))
         async with aclosing(super().generate(request)) as chunks:

@@ -125,7 +125,7 @@ class Cat(BaseModel):
 
 class Dog(BaseModel):
     kind: Literal["dog"] = "dog"
-    friend: "Annotated[Cat | Dog, Field(discriminator='kind')] | None" = None
+    friend: Annotated[Cat | Dog, Field(discriminator="kind")] | None = None
 
 
 class Aliased(BaseModel):

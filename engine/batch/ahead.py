@@ -3,13 +3,11 @@
 import pickle
 import sqlite3
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from treadle.engine.batch.summary import Certificate
-
-T = TypeVar("T")
 
 
 class Ahead:
@@ -46,7 +44,7 @@ class Ahead:
         self._connection.execute("DELETE FROM certificate")
 
 
-class InOrder(Generic[T]):
+class InOrder[T]:
     """Takes entries in any order, and gives them in the order of their places. Those far ahead wait on disk."""
 
     def __init__(self, room: int) -> None:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, TypedDict
 
 from treadle.engine.batch import sources
 from treadle.engine.batch.ahead import Ahead
@@ -28,7 +28,7 @@ from treadle.engine.tools.grants import File, ProgramSpec, load_program
 from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError
 
-Rows: TypeAlias = File | Iterable[Mapping[str, Any] | str]
+type Rows = File | Iterable[Mapping[str, Any] | str]
 
 
 class BatchOptions(TypedDict, total=False):

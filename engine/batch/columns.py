@@ -68,7 +68,7 @@ class AnswerColumns:
     def result(self, header: Sequence[str], cells: Sequence[str]) -> dict[str, Any]:
         """As much of a row's result as its cells show. They may be from a job that had no column for each field."""
         own = self.names(())
-        if not (len(header) >= len(own) and all(map(str.endswith, header[-len(own) :], own))):
+        if not (len(header) >= len(own) and all(map(str.endswith, header[-len(own) :], own, strict=True))):
             if self.answered_by:
                 return replace(self, answered_by=False).result(header, cells)
             result = AnswerColumns(evidence=self.evidence).result(header, cells) if self._fields else {}

@@ -115,7 +115,7 @@ class Batch:
         known: Callable[[BatchItem], Result | None] = lambda item: None,
         retry: bool = False,
         keeps: bool = False,
-    ) -> AsyncGenerator[list[tuple[BatchItem, Result, bool]], None]:
+    ) -> AsyncGenerator[list[tuple[BatchItem, Result, bool]]]:
         """Yields each item, its result and whether the result was `known`, in groups that are ready together.
 
         With `retry`, a known result that is not done does not count. With `keeps`, results that wait far behind

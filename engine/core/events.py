@@ -5,7 +5,7 @@ No two events of a run share both their type and their path (see `paths`), apart
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from treadle.engine.core.outputs import Output
 from treadle.engine.core.requests import RunRequest
@@ -23,7 +23,7 @@ class Event:
     path: str
 
 
-Listener: TypeAlias = Callable[[Event], None]
+type Listener = Callable[[Event], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +156,7 @@ class ToolStarted(Event):
     repeatable: bool
 
 
-Fault: TypeAlias = Literal["arguments", "refused", "raised", "timeout", "lost", "result"]
+Fault = Literal["arguments", "refused", "raised", "timeout", "lost", "result"]
 
 
 @dataclass(frozen=True, slots=True)

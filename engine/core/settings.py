@@ -38,7 +38,7 @@ class Limits(Closed):
         """The memory that one expression or query may take."""
         return max(10 * self.value_bytes, 2**26)
 
-    def changed(self, changes: "Limits | Mapping[str, Any] | None") -> Self:
+    def changed(self, changes: Limits | Mapping[str, Any] | None) -> Self:
         if not changes:
             return self
         changes = changes.as_json() if isinstance(changes, Limits) else changes

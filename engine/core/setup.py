@@ -35,7 +35,7 @@ class Setup(Record):
     def is_of_this_release(self) -> bool:
         return self.rules == RULES
 
-    def changes_since(self, old: "Setup") -> Iterator[str]:
+    def changes_since(self, old: Setup) -> Iterator[str]:
         if self.prompts != old.prompts:
             yield "Treadle's prompts have changed"
         for kind, now, then in (("setting", self.settings, old.settings), ("limit", self.limits, old.limits)):

@@ -4,12 +4,10 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def detached(function: Callable[..., T], *arguments: Any) -> Future[T]:
+def detached[T](function: Callable[..., T], *arguments: Any) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -23,7 +21,7 @@ def detached(function: Callable[..., T], *arguments: Any) -> Future[T]:
     return future
 
 
-async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+async def in_thread[T](function: Callable[..., T], *arguments: Any) -> T:
     """Like asyncio.to_thread, but a call that hangs does not hang the exit."""
     return await asyncio.wrap_future(detached(function, *arguments))
 

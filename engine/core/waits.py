@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _WAITS: ContextVar[list[float]] = ContextVar("waits")
 _NOTABLE_SECONDS = 0.005
 
@@ -24,7 +23,7 @@ def counted() -> Iterator[Callable[[], float | None]]:
         _WAITS.reset(token)
 
 
-async def in_worker(workers: Executor, function: Callable[..., T], *arguments: Any) -> T:
+async def in_worker[T](workers: Executor, function: Callable[..., T], *arguments: Any) -> T:
     """Calls a function in one of the workers, and counts the time until one is free."""
     asked, waits = time.monotonic(), _WAITS.get([])
 

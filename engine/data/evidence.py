@@ -73,7 +73,7 @@ class Spot(NamedTuple):
     def quote(self) -> str:
         return self.text.text[self.start : self.end]
 
-    def sentences(self) -> Iterator["Spot"]:
+    def sentences(self) -> Iterator[Spot]:
         """Its sentences, of which none passes the end of a line."""
         for match in _SENTENCE.finditer(self.text.text, self.start, self.end):
             yield Spot(self.text, match.start(), match.start() + len(match[0].rstrip()))

@@ -113,7 +113,7 @@ def _read_json_lines(path: Path, encoding: str | None) -> list[Any]:
     return values
 
 
-def _read_table(path: Path, options: ReadOptions) -> tuple["pa.Table", list[str]]:
+def _read_table(path: Path, options: ReadOptions) -> tuple[pa.Table, list[str]]:
     with _reading_whole(path, MAX_TABLE_BYTES):
         table = readers.open_table(path, options, in_memory=True)
         return table.arrow(), table.notes

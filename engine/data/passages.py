@@ -120,7 +120,7 @@ class Corpus:
         self.value = value
         self.start = Passage(name, place, "", line, page)
 
-    def part(self, key: int | str, value: Any) -> "Corpus":
+    def part(self, key: int | str, value: Any) -> Corpus:
         """The corpus of one item of a list, or of one entry of an object."""
         titled = document(value)
         kind = "row" if isinstance(value, dict) else "item"

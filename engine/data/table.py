@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from treadle.engine.data.tables.arrow import from_rows, normalised, to_arrow, to_rows, with_dates
 from treadle.grammars.jsontext import Rows, fingerprint, plain
@@ -13,7 +13,6 @@ from treadle.grammars.jsontext import Rows, fingerprint, plain
 if TYPE_CHECKING:
     import pyarrow as pa
 
-T = TypeVar("T")
 _PART_ROWS = 2**17
 _SAMPLED_ROWS = 2**12
 _CACHED = 32
@@ -23,7 +22,7 @@ _SERIALS = itertools.count()
 class Table(Rows):
     """An Arrow table that reads as a list of rows. It never changes."""
 
-    def __init__(self, arrow: "pa.Table", notes: Iterable[str] = (), is_result: bool = False) -> None:
+    def __init__(self, arrow: pa.Table, notes: Iterable[str] = (), is_result: bool = False) -> None:
         self.arrow = arrow
         """Its columns. Dates that came as text are still text."""
         self.notes = list(notes)
@@ -33,11 +32,11 @@ class Table(Rows):
         self.serial = next(_SERIALS)
 
     @classmethod
-    def of_arrow(cls, arrow: "pa.Table", is_result: bool = False) -> Self:
+    def of_arrow(cls, arrow: pa.Table, is_result: bool = False) -> Self:
         return cls(normalised(arrow), is_result=is_result)
 
     @classmethod
-    def of_frame(cls, value: object) -> "Table | None":
+    def of_frame(cls, value: object) -> Table | None:
         """A pandas or Polars frame or an Arrow table as a Table. None for any other value."""
         if isinstance(value, Table):
             return value
@@ -61,7 +60,7 @@ class Table(Rows):
     def rows(self) -> list[dict[str, Any]]:
         return to_rows(self.arrow)
 
-    def typed(self, columns: Collection[str] | None = None) -> "pa.Table":
+    def typed(self, columns: Collection[str] | None = None) -> pa.Table:
         """Its columns with ISO dates as dates: all, or the first and those whose names in lower case are given."""
         kept = [n for n, name in enumerate(self.names) if columns is None or name.lower() in columns]
         return with_dates(self.arrow.select(kept or [0]))
@@ -90,7 +89,7 @@ class Table(Rows):
         return Table, (self.arrow, self.notes, self.is_result)
 
     @cached_property
-    def parts(self) -> list[tuple[str, "pa.Buffer"]]:
+    def parts(self) -> list[tuple[str, pa.Buffer]]:
         """Its stored form: compressed Arrow streams of some rows each, with their hashes."""
         return self._by_parts(_packed)
 
@@ -99,7 +98,7 @@ class Table(Rows):
         """A hash of its content, which does not depend on how that is compressed or cut into chunks."""
         return fingerprint(self._by_parts(_content_hash))
 
-    def _by_parts(self, work: Callable[["pa.Table"], T]) -> list[T]:
+    def _by_parts[T](self, work: Callable[[pa.Table], T]) -> list[T]:
         import pyarrow as pa
 
         slices = [self.arrow.slice(start, _PART_ROWS) for start in range(0, len(self) or 1, _PART_ROWS)]
@@ -117,7 +116,7 @@ def part_hash(data: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _stream(rows: "pa.Table", codec: "pa.Codec | None" = None) -> "pa.Buffer":
+def _stream(rows: pa.Table, codec: pa.Codec | None = None) -> pa.Buffer:
     import pyarrow as pa
 
     sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
@@ -126,7 +125,7 @@ def _stream(rows: "pa.Table", codec: "pa.Codec | None" = None) -> "pa.Buffer":
     return sink.getvalue()
 
 
-def _content_hash(rows: "pa.Table") -> str:
+def _content_hash(rows: pa.Table) -> str:
     """Each column is copied first, since the stream of a slice can hold bytes of the rows beside it."""
     import pyarrow as pa
 
@@ -134,7 +133,7 @@ def _content_hash(rows: "pa.Table") -> str:
     return part_hash(_stream(pa.table(columns, rows.column_names)))
 
 
-def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
+def _packed(rows: pa.Table) -> tuple[str, pa.Buffer]:
     """A column of text that repeats itself is stored as a dictionary, which is both smaller and quicker to compress."""
     import pyarrow as pa
 
@@ -147,7 +146,7 @@ def _packed(rows: "pa.Table") -> tuple[str, "pa.Buffer"]:
     return part_hash(data := _stream(rows, pa.Codec("zstd", 1))), data
 
 
-def _unpacked(part: bytes) -> "pa.Table":
+def _unpacked(part: bytes) -> pa.Table:
     import pyarrow as pa
 
     rows = pa.ipc.open_stream(part).read_all()

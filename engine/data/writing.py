@@ -36,7 +36,7 @@ def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.part")
 
 
-def write_columnar(table: "pa.Table", path: Path, publishing: Callable[[Path], None] | None = None) -> None:
+def write_columnar(table: pa.Table, path: Path, publishing: Callable[[Path], None] | None = None) -> None:
     """Writes a Parquet or an Arrow file. It is a draft, which `publishing` is shown, until it is whole."""
     from pyarrow import feather, parquet
 

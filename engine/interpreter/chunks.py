@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
 
 from treadle.engine.data.headers import Headers
 from treadle.engine.data.passages import Corpus
@@ -11,7 +10,6 @@ from treadle.engine.interpreter.siblings import Abandoned, Siblings
 from treadle.engine.interpreter.values import Value
 from treadle.grammars.errors import Paused, StepError, TreadleError
 
-T = TypeVar("T")
 _CHUNK_TOKENS = 1500
 
 
@@ -33,7 +31,7 @@ async def text_chunks(run: RunContext, corpus: Corpus, size: int | None = None) 
     return chunks
 
 
-async def concurrently(
+async def concurrently[T](
     run: RunContext,
     count: int,
     work: Callable[[int], Awaitable[T]],

@@ -1,7 +1,5 @@
 """A frame: its variables, its program counter and its place in the call stack."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any

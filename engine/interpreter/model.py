@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Generic, TypeAlias, TypeVar
 
 from treadle.engine.core import events, paths
 from treadle.engine.core.outputs import Output, Randomness
@@ -20,10 +19,9 @@ from treadle.engine.llm.prose import Prose
 from treadle.grammars.errors import one_line
 from treadle.grammars.template import Template
 
-T = TypeVar("T")
-Prompt: TypeAlias = Callable[[str, Attempt], Awaitable[tuple[Sequence[int], Template]]]
+type Prompt = Callable[[str, Attempt], Awaitable[tuple[Sequence[int], Template]]]
 """Gives the prompt and the template for the attempt at a path. An empty template stands for plain text."""
-Cases: TypeAlias = Callable[[], Iterable[tuple[Sequence[int], bool]]]
+type Cases = Callable[[], Iterable[tuple[Sequence[int], bool]]]
 """Gives prompts that ask one kind of yes-or-no question, each with its true answer."""
 _RETRY_TEMPERATURE = 0.7
 _BEYOND_DOUBT = 25.0
@@ -31,7 +29,7 @@ _BEYOND_DOUBT = 25.0
 
 
 @dataclass(frozen=True)
-class Form(Generic[T]):
+class Form[T]:
     """How an output becomes a value."""
 
     parse: Callable[[str], T]
@@ -79,7 +77,7 @@ class ModelClient:
                     self._decoder = started.thinker if self.thinking else started
         return self._decoder
 
-    async def ask(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
+    async def ask[T](self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
         """Asks the model until an output is usable, a few times at most, and gives its value and the output.
 
         Raises Discarded if no attempt gives one.
@@ -88,7 +86,7 @@ class ModelClient:
             path, attempt, lambda path, attempt: self.ask_once(path, attempt, prompt, form)
         )
 
-    async def ask_once(self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
+    async def ask_once[T](self, path: str, attempt: Attempt, prompt: Prompt, form: Form[T]) -> tuple[T, Output]:
         """Asks the model once, for a value and its output. Raises Discarded if that is cut off or cannot be parsed."""
         decoder, (tokens, template) = await self.decoder(), await prompt(path, attempt)
         parsed: list[T] = []
@@ -171,7 +169,7 @@ class ModelClient:
         return Sampling(temperature, seed, attempt.cap_scale, rank=self.rank, salt=self.salt, top_p=drawn.top_p)
 
 
-def _parsed_again(decoded: events.Decoded, form: Form[T]) -> list[T]:
+def _parsed_again[T](decoded: events.Decoded, form: Form[T]) -> list[T]:
     """A recorded output's value. Even one that was discarded is parsed, since a parser may count its refusals."""
     if form.recorded and not decoded.discarded:
         return [form.recorded(decoded.output.text)]

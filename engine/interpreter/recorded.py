@@ -60,7 +60,7 @@ async def outcome(frame: Frame, execute: Callable[[], Awaitable[Value]]) -> Valu
         return await execute()
     try:
         value = await execute()  # only for its sources and its tool calls
-    except (StepError, Unrecorded, ValueDifference):
+    except StepError, Unrecorded, ValueDifference:
         value = Value(None)
     if not (stored := cache.value_of(step)) or (stored[0] is not None and stored[0] == value.data):
         return value

@@ -1,17 +1,13 @@
 """Trying failed work again, within the run's budget of retries."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from treadle.engine.core import events
 from treadle.engine.interpreter.budget import Budget
 from treadle.engine.journal.log import RunLog
 from treadle.grammars.errors import StepError
 
-T = TypeVar("T")
 MAX_ATTEMPTS = 3
 
 
@@ -48,7 +44,7 @@ class Retries:
         """Pays for a retry and records it. Raises `error`, no longer retryable, if the run cannot afford one."""
         self.log.emit_paid(events.Retried(path, str(error)), lambda: self.budget.take_retry(error))
 
-    async def attempt(self, path: str, attempt: Attempt, work: Callable[[str, Attempt], Awaitable[T]]) -> T:
+    async def attempt[T](self, path: str, attempt: Attempt, work: Callable[[str, Attempt], Awaitable[T]]) -> T:
         """Tries `work` a few times. The last try's error is not retryable, so nested retries do not multiply."""
         number = 0
         while True:

@@ -1,7 +1,5 @@
 """Tells the items of a loop that one of them has failed, so that none starts another call."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

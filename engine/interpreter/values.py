@@ -34,7 +34,7 @@ class Value:
     """Those of the choices among an object's fields, by JSON Pointer."""
     header: str = ""
     """For a chunk that starts within a table, the table's header."""
-    exchange: "Exchange | None" = None
+    exchange: Exchange | None = None
     """If a leaf gave it from one prompt, that prompt. It is cached, so a further question on it costs little."""
     loops: tuple[LoopReport, ...] = ()
     origin: Instruction | None = None

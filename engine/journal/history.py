@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from treadle.engine.core import events
 from treadle.engine.core.requests import RunRequest
@@ -13,7 +13,6 @@ from treadle.engine.journal.effects import effects_in
 from treadle.engine.journal.export import export
 from treadle.engine.journal.usage import UsageMeter
 
-E = TypeVar("E", bound=events.Event)
 INTERRUPTED = "the run was interrupted"
 
 
@@ -45,7 +44,7 @@ class History:
     def _by_place(self) -> dict[tuple[type, str], Any]:
         return {(type(event), event.path): event for _, _, event in self.standing}
 
-    def get(self, kind: type[E], path: str = "") -> E | None:
+    def get[E: events.Event](self, kind: type[E], path: str = "") -> E | None:
         """The latest event of this type at this path."""
         return self._by_place.get((kind, path))
 

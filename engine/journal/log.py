@@ -1,12 +1,10 @@
 """The one way in which a run records what it does, and looks up what it has already done."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from treadle.engine.core import events
 from treadle.engine.journal.replay_cache import ReplayCache
 
-E = TypeVar("E", bound=events.Event)
 _WORK = {events.Decoded: "an output of the model", events.ToolFinished: "a tool call", events.Queried: "a query"}
 
 
@@ -42,7 +40,7 @@ class RunLog:
             pay()
             await self._commit(intent)
 
-    async def memoize(self, kind: type[E], path: str, work: Callable[[], Awaitable[E]]) -> E:
+    async def memoize[E: events.Event](self, kind: type[E], path: str, work: Callable[[], Awaitable[E]]) -> E:
         """The event that is recorded at `path`. If there is none, it does the work and records the event it gives."""
         if recorded := self.cache.get(kind, path):
             return recorded

@@ -1,7 +1,7 @@
 """What a stored run has already done, by path, for an interpreter that starts again from the top."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle.engine.core import events, paths
 from treadle.engine.core.previews import describe
@@ -10,7 +10,6 @@ from treadle.engine.tools.call_cache import CachedCall, call_key
 from treadle.grammars.errors import Paused, TreadleError
 from treadle.grammars.instructions import Assert, Closed, Return
 
-E = TypeVar("E", bound=events.Event)
 _COMPARED: dict[type, tuple[str, ...]] = {
     events.FrameOpened: ("variables",),
     events.StepStarted: ("instruction",),

@@ -7,11 +7,11 @@ resumed is an opening. It is compressed against what its batch's rows have in co
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-Blob: TypeAlias = Callable[[str], bytes]
+type Blob = Callable[[str], bytes]
 """Gives the blob that has this hash."""
 _USUAL = (
     b'"LoopStarted","ItemFinished","RoundStarted","RoundFinished","Queried","Retried",{"reason":"sources":{"v":['

@@ -1,11 +1,9 @@
 """A run's events as its call tree, with the variables that each step saw."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from treadle.engine.core import collector, events, paths
 from treadle.engine.core.items import loop_item, loop_rows
@@ -13,7 +11,6 @@ from treadle.engine.journal.history import History
 from treadle.grammars.errors import UsageError
 from treadle.grammars.instructions import Assert, Instruction, Loop
 
-E = TypeVar("E")
 State = Literal["done", "failed", "skipped", "running", "paused", "stopped"]
 """How a node stands. A paused one waits for a person, and a stopped one was cut off before it could end."""
 
@@ -53,7 +50,7 @@ class Node:
     def finished(self) -> bool:
         return self.state in ("done", "failed", "skipped")
 
-    def of(self, kind: type[E]) -> list[E]:
+    def of[E](self, kind: type[E]) -> list[E]:
         return [event for event in self.own if isinstance(event, kind)]
 
     def walk(self) -> Iterator[Node]:

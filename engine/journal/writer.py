@@ -8,16 +8,15 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle.engine.journal.database import Database
 
-T = TypeVar("T")
 _GROUP_SECONDS = 0.01
 """For how long a transaction takes on more work. Other processes wait meanwhile."""
 
 
-class Commit(asyncio.Future[T]):
+class Commit[T](asyncio.Future[T]):
     """The outcome of a transaction. That cannot be called off, so a task that waits is cancelled only once it ends."""
 
     def cancel(self, msg: Any = None) -> bool:
@@ -47,7 +46,7 @@ class Writer:
         self._changed = threading.Condition(threading.Lock())
         self._thread: threading.Thread | None = None
 
-    def commit(self, work: Callable[[sqlite3.Connection], T], sync: bool = False, bulky: bool = False) -> Commit[T]:
+    def commit[T](self, work: Callable[[sqlite3.Connection], T], sync: bool = False, bulky: bool = False) -> Commit[T]:
         """Calls `work` in a transaction, with the options of `Database.transaction`.
 
         It is called again if other work in that transaction fails, so it must change nothing but the database.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from jinja2 import TemplateError
 
@@ -11,7 +11,7 @@ from treadle.engine.llm.thoughts import NO_THINK, THINK, markers_in
 from treadle.engine.llm.vocabulary import Vocabulary
 from treadle.grammars.errors import UsageError, one_line
 
-Render: TypeAlias = Callable[[list[dict[str, str]], bool, bool, Any], str]
+type Render = Callable[[list[dict[str, str]], bool, bool, Any], str]
 """Renders a chat template: (messages, add the generation prompt, thinking, tools or None) -> text."""
 
 _SLOT = re.compile(r"TREADLE(\d+)SLOT")
@@ -35,7 +35,7 @@ class Chat:
             raise UsageError(f"the model's chat template does not render: {one_line(error)}") from None
 
     @cached_property
-    def thinker(self) -> "Chat":
+    def thinker(self) -> Chat:
         """The same template with thinking on."""
         return Chat(self.vocabulary, self._render, thinking=True)
 
@@ -49,7 +49,7 @@ class Chat:
             # Some templates ask for thoughts only in their default system message, which rules there would replace.
             asks_by_default = self._thinking and markers.sign in self.around(_TURNS)[0]
             self.has_system = not asks_by_default or self._rendered(roles, True) != self._rendered(roles, False)
-        except (TemplateError, UsageError):
+        except TemplateError, UsageError:
             self.has_system = False
         roles = ["system"] * self.has_system + list(_TURNS)
         if not self._thinking and markers.is_open(self.around(roles)[-1]):

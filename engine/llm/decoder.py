@@ -45,11 +45,11 @@ class Decoder:
         """The sessions in the cache that a run uses, if the engine can resume requests."""
         return self.sessions[rank % len(self.sessions)] if self.sessions else None
 
-    def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         return (self.sessions_of(request.affinity) or self.backend).generate(request)
 
     @cached_property
-    def thinker(self) -> "Decoder":
+    def thinker(self) -> Decoder:
         """This decoder, for prompts with thinking on."""
         view = copy.copy(self)
         view.chat = self.chat.thinker

@@ -48,7 +48,7 @@ class Draft:
     """
 
     def __init__(
-        self, decoder: "Decoder", prompt: Sequence[int], template: Template, sampling: Sampling, output: Output
+        self, decoder: Decoder, prompt: Sequence[int], template: Template, sampling: Sampling, output: Output
     ) -> None:
         self.decoder, self.vocabulary = decoder, decoder.vocabulary
         self.prompt, self.sampling, self.output = prompt, sampling, output

@@ -69,7 +69,7 @@ class Sessions:
         for held in list(self._parked):
             self._drop(held)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         held, tokens = self._hold(request), list(request.prompt)
         chunks = held.session.generate(request, len(held.computed)) if held.session else self._backend.generate(request)
         is_whole = False

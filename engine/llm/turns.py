@@ -49,12 +49,12 @@ class Turns:
         try:
             self.tool_format = self._probe_tools()
             """None if the template has no tools, or another form of calls."""
-        except (TemplateError, UsageError, TypeError, ValueError):
+        except TemplateError, UsageError, TypeError, ValueError:
             self.tool_format = None
 
     @staticmethod
     @lru_cache(maxsize=8)
-    def of(chat: Chat) -> "Turns":
+    def of(chat: Chat) -> Turns:
         return Turns(chat)
 
     def _probe_heads(self, tools: list[Any] | None) -> tuple[str, str]:

@@ -64,7 +64,7 @@ class Question:
         """Whether the model writes a draft of the type. Examples show the type itself, so it then writes that."""
         return self.style.is_partial or (self.copies and self.nullable and not self.examples)
 
-    def about(self, *texts: str) -> "Question":
+    def about(self, *texts: str) -> Question:
         """The question as it is asked of these texts."""
         if self.drafts and self.shape.has_number and any(has_odd_numbers(text[:_MOST_CHARS]) for text in texts):
             return replace(self, style=replace(self.style, spells_numbers=True))

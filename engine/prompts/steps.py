@@ -178,7 +178,8 @@ class PromptBuilder:
         tables = self._tables()
         if not (tables and all(map(is_small, tables.values()))):
             return False
-        if len(tokens := self._encode(text := "".join(map(rows_text, tables, tables.values())))) > self._room // 2:
+        text = "".join(rows_text(name, table) for name, table in tables.items())
+        if len(tokens := self._encode(text)) > self._room // 2:
             return False
         self.shown.append(text)
         self._extend(tokens)

@@ -3,11 +3,11 @@
 import tomllib
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.grammars import jsontext
 
-Opening: TypeAlias = tuple[str, tuple[tuple[str, str], ...]]
+type Opening = tuple[str, tuple[tuple[str, str], ...]]
 """A prompt's rules, and its example exchanges."""
 
 

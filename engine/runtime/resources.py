@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from treadle.engine.core.settings import Limits, Settings
 from treadle.engine.interpreter.checker import Checker
@@ -21,7 +21,6 @@ from treadle.engine.tools.sql.pool import SqlPool
 from treadle.engine.tools.turns import Turn
 from treadle.grammars.errors import UsageError
 
-T = TypeVar("T")
 _BEHIND = 2**48
 
 
@@ -85,7 +84,7 @@ class Resources:
             checker = Checker(f"the routine {name}", self.grants.callables, self.grants.folders)
             checker.check(routine.program.instructions, routine.parameters)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """A task that `close` cancels and waits for."""
         self._running.add(task := asyncio.create_task(work))
         task.add_done_callback(self._running.discard)
@@ -112,7 +111,7 @@ class Resources:
         view._start_engine = lambda: self.spawn(start())
         return view
 
-    def factory(self) -> "Callable[[], Resources]":
+    def factory(self) -> Callable[[], Resources]:
         """A picklable function that makes the same resources, without a store, in another process."""
         return partial(_remade, self.settings, self.limits, self.grants.arguments, self.allow_code, self.backend)
 

@@ -1,7 +1,5 @@
 """Remembers finished tool calls, so that a retry reuses them and never repeats an effect."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple

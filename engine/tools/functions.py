@@ -153,7 +153,7 @@ def _source(function: Any) -> str:
     module = sys.modules.get(getattr(function, "__module__", ""))
     try:
         return getattr(module, "treadle_source", "") or jsontext.fingerprint(inspect.getsource(function))
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return ""
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from os.path import abspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -23,9 +23,9 @@ from treadle.grammars.types import ValueType
 if TYPE_CHECKING:
     from treadle.engine.tools.mcp import Connection
 
-File: TypeAlias = str | PathLike[str]
-ToolSpec: TypeAlias = Callable[..., Any] | Tool | File
-ProgramSpec: TypeAlias = Program | Mapping[str, Any] | list[Any] | File
+type File = str | PathLike[str]
+type ToolSpec = Callable[..., Any] | Tool | File
+type ProgramSpec = Program | Mapping[str, Any] | list[Any] | File
 
 
 def load_program(spec: ProgramSpec) -> Program:

@@ -4,16 +4,15 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-F = TypeVar("F", bound=Callable[..., Any])
 _MARKS = "treadle_options"
 
 
 @overload
-def tool(function: F, /) -> F: ...
+def tool[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def tool(
+def tool[F: Callable[..., Any]](
     *, repeatable: bool | None = None, concurrent: bool | None = None, approval: bool = False, name: str | None = None
 ) -> Callable[[F], F]: ...
 def tool(

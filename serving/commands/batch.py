@@ -68,7 +68,7 @@ def batch(
 
 
 @contextmanager
-def _bar() -> Iterator[Callable[["Progress"], None] | None]:
+def _bar() -> Iterator[Callable[[Progress], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
@@ -84,7 +84,7 @@ def _bar() -> Iterator[Callable[["Progress"], None] | None]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
 
-        def report(now: "Progress") -> None:
+        def report(now: Progress) -> None:
             if now.finished == now.earlier:  # rows from before must not count towards the rate
                 bar.reset(task, total=now.total, completed=now.finished)
             rate = f"{bar.tasks[0].speed or 0:.1f} rows/s" + f", {now.failed} failed" * bool(now.failed)

@@ -19,8 +19,8 @@ Step = Option("--at", "--step", metavar="STEP", help="A step's path, as `treadle
 
 
 def execute(
-    open_runtime: Callable[[], "Runtime"],
-    work: Callable[["Runtime", Any], "Result"],
+    open_runtime: Callable[[], Runtime],
+    work: Callable[[Runtime, Any], Result],
     how: Reporting,
     asking: bool = False,
 ) -> None:

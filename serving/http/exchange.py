@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 from collections.abc import AsyncIterator
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
@@ -15,7 +15,6 @@ from treadle.grammars import jsontext
 from treadle.grammars.errors import UsageError, one_line
 from treadle.serving.http.service import Left, Service
 
-M = TypeVar("M", bound=BaseModel)
 KEEP_ALIVE_SECONDS = 10
 _QUICK_BYTES = 8000
 _EVENTS = "text/event-stream"
@@ -34,7 +33,7 @@ def takes(model: type[BaseModel]) -> dict[str, Any]:
     }
 
 
-async def parsed(request: Request, model: type[M]) -> M:
+async def parsed[M: BaseModel](request: Request, model: type[M]) -> M:
     """Parses a request's body as `model`.
 
     A large body, and any schema in it, is checked away from the loop that all runs share.
@@ -44,7 +43,7 @@ async def parsed(request: Request, model: type[M]) -> M:
 
 
 @collector.paused()
-def _parsed(data: bytes, model: type[M]) -> M:
+def _parsed[M: BaseModel](data: bytes, model: type[M]) -> M:
     try:
         value = large.parse(data.removeprefix(codecs.BOM_UTF8) or b"{}", lambda piece: jsontext.parse(piece.decode()))
         jsontext.check_nesting(value)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.engine.core import events, large
 from treadle.engine.core.requests import RunRequest
@@ -27,7 +27,7 @@ from treadle.serving.http.errors import Busy, Closing
 from treadle.serving.http.metrics import Metrics
 from treadle.serving.http.settings import ServerSettings
 
-Left: TypeAlias = Callable[[], Awaitable[Any]]
+type Left = Callable[[], Awaitable[Any]]
 """A function that returns once the client has gone."""
 
 

@@ -46,7 +46,7 @@ class Guesses(NamedTuple):
     margins: NDArray[np.float64]
 
     @classmethod
-    def of(cls, scores: NDArray[np.float64]) -> "Guesses":
+    def of(cls, scores: NDArray[np.float64]) -> Guesses:
         second, first = np.partition(scores, -2, axis=1)[:, -2:].T
         return cls(scores.argmax(axis=1), first - second)
 

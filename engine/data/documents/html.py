@@ -1,7 +1,5 @@
 """Reads the visible text of an HTML page. No script is run and nothing is fetched."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Finds the elements that an HTML page hides."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING

@@ -1,7 +1,7 @@
 """Things that were found in a text, of which some may overlap."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 
 class Span(Protocol):
@@ -11,10 +11,7 @@ class Span(Protocol):
     def end(self) -> int: ...
 
 
-S = TypeVar("S", bound=Span)
-
-
-def apart(spans: Iterable[S]) -> list[S]:
+def apart[S: Span](spans: Iterable[S]) -> list[S]:
     """The spans in the text's order. Of two that overlap, the one that starts first is kept, or else the longer."""
     kept: list[S] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):

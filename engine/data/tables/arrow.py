@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
-def to_arrow(value: object) -> "pa.Table | None":
+def to_arrow(value: object) -> pa.Table | None:
     """A pandas or Polars frame or any Arrow table as an Arrow table in which NaN is null. None for anything else."""
     kind = type(value)
     if not (hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__")):
@@ -33,7 +33,7 @@ def to_arrow(value: object) -> "pa.Table | None":
     return normalised(_from_pandas(value) if hasattr(kind, "reset_index") else pa.table(value))
 
 
-def _from_pandas(frame: Any) -> "pa.Table":
+def _from_pandas(frame: Any) -> pa.Table:
     """An index becomes columns, unless it is nameless and only numbers the rows."""
     import pyarrow as pa
 
@@ -48,7 +48,7 @@ def _from_pandas(frame: Any) -> "pa.Table":
         try:
             array = pa.array(column, from_pandas=True)
             is_readable = "pandas." not in str(array.type)  # periods and intervals, which are stored as numbers
-        except (pa.ArrowException, OverflowError):  # values of several types
+        except pa.ArrowException, OverflowError:  # values of several types
             is_readable = False
         if not is_readable:
             array = pa.array([str(cell) for cell in column], pa.string(), mask=column.isna().to_numpy())
@@ -56,7 +56,7 @@ def _from_pandas(frame: Any) -> "pa.Table":
     return pa.table(arrays, names)
 
 
-def from_rows(rows: list[dict[str, Any]]) -> "pa.Table":
+def from_rows(rows: list[dict[str, Any]]) -> pa.Table:
     """Rows of JSON values as a table. A column whose values have no common type holds their text."""
     import pyarrow as pa
 
@@ -67,7 +67,7 @@ def from_rows(rows: list[dict[str, Any]]) -> "pa.Table":
             array = pa.array(cells)
             is_typed = not pa.types.is_null(array.type) and "struct<>" not in str(array.type)
             is_typed &= array.type != pa.float64() or not any(isinstance(cell, bool) for cell in cells)
-        except (pa.ArrowException, OverflowError):
+        except pa.ArrowException, OverflowError:
             is_typed = False
         if not is_typed:
             array = pa.array(
@@ -77,14 +77,14 @@ def from_rows(rows: list[dict[str, Any]]) -> "pa.Table":
     return pa.table(arrays, names)
 
 
-def normalised(table: "pa.Table") -> "pa.Table":
+def normalised(table: pa.Table) -> pa.Table:
     """The table with distinct column names, null for NaN, and one type for each kind of value."""
     import pyarrow as pa
 
     return pa.table(list(map(_normalised, table.columns)), _distinct(table.column_names))
 
 
-def _normalised(column: "pa.ChunkedArray") -> "pa.ChunkedArray":
+def _normalised(column: pa.ChunkedArray) -> pa.ChunkedArray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -115,7 +115,7 @@ def _distinct(names: list[str]) -> list[str]:
     return result
 
 
-def with_dates(table: "pa.Table") -> "pa.Table":
+def with_dates(table: pa.Table) -> pa.Table:
     """The table with dates or timestamps for each column of text that is wholly ISO dates or times."""
     import pyarrow as pa
 
@@ -132,21 +132,21 @@ def with_dates(table: "pa.Table") -> "pa.Table":
     return table
 
 
-def to_rows(table: "pa.Table") -> list[dict[str, Any]]:
+def to_rows(table: pa.Table) -> list[dict[str, Any]]:
     """Its rows as JSON values. Dates and times are ISO text, and a decimal is a number where that is exact."""
     table = normalised(table)
     columns = map(_json_values, table.columns)
     return list(map(dict, map(zip, repeat(table.column_names), zip(*columns, strict=True))))
 
 
-def numbered_rows(tables: Iterable["pa.Table"]) -> Iterator[Row]:
+def numbered_rows(tables: Iterable[pa.Table]) -> Iterator[Row]:
     """The rows of a table that comes in parts, converted a few at a time."""
     parts = (to_rows(table.slice(start, 1000)) for table in tables for start in range(0, len(table), 1000))
     for number, values in enumerate((row for part in parts for row in part), 1):
         yield Row(number, values, values)
 
 
-def _json_values(column: "pa.ChunkedArray") -> list[Any]:
+def _json_values(column: pa.ChunkedArray) -> list[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 

@@ -43,11 +43,11 @@ class Block:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def __add__(self, other: "Block") -> "Block":
+    def __add__(self, other: Block) -> Block:
         columns = [pa.concat_arrays(pair) for pair in zip(self.columns, other.columns, strict=True)]
         return Block(np.concatenate([self.lines, other.lines]), columns, self.records | other.records, self.is_typed)
 
-    def where(self, mask: Mask) -> "Block":
+    def where(self, mask: Mask) -> Block:
         if mask.all():
             return self
         lines, keep = self.lines[mask], pa.array(mask)

@@ -182,7 +182,7 @@ def _stretch(text: str, delimiter: str, width: int) -> _Stretch:
                 strings_can_be_null=True,
             ),
         )
-    except (UnicodeEncodeError, pa.ArrowInvalid):
+    except UnicodeEncodeError, pa.ArrowInvalid:
         return _Stretch(text)
     columns = [column.chunk(0) for column in table.combine_chunks().columns]
     heights = np.ones(len(table), np.int64)

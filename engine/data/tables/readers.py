@@ -33,17 +33,17 @@ class Table(Protocol):
     notes: list[str]
     """What was left out or changed, without the file's name."""
 
-    def arrow(self) -> "pa.Table":
+    def arrow(self) -> pa.Table:
         """All rows. Raises ValueError at the first bad one."""
 
     def __iter__(self) -> Iterator[Row]:
         """Each row. A bad one carries its problem."""
 
 
-def _kept(blocks: Iterator["Block"]) -> Callable[[], Iterator["Block"]]:
+def _kept(blocks: Iterator[Block]) -> Callable[[], Iterator[Block]]:
     """A function that gives the blocks from the first, as often as it is called. Each block is made only once."""
 
-    def again() -> Iterator["Block"]:
+    def again() -> Iterator[Block]:
         nonlocal blocks
         blocks, own = tee(blocks)
         return own

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from os.path import abspath
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from treadle.engine.tools.functions import load_functions
 from treadle.engine.tools.grants import File
@@ -50,7 +50,7 @@ class Verdict:
         return cls("stop", note)
 
 
-Rule: TypeAlias = Callable[[Round], Awaitable[Verdict | bool | None] | Verdict | bool | None]
+type Rule = Callable[[Round], Awaitable[Verdict | bool | None] | Verdict | bool | None]
 """A function that judges a round. None and True accept the round, and False rejects it."""
 
 
@@ -63,7 +63,7 @@ class Check:
     """The rule's file, or else its name."""
 
     @classmethod
-    def of(cls, spec: "Rule | File") -> Self:
+    def of(cls, spec: Rule | File) -> Self:
         if not isinstance(spec, str | PathLike):
             return cls(spec, getattr(spec, "__name__", "a function"))
         for function in load_functions(Path(spec)):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from treadle.engine.core import events, paths
 from treadle.engine.core.conversation import Conversation
@@ -24,7 +24,7 @@ from treadle.grammars.errors import LimitError
 from treadle.grammars.instructions import Call, Instruction, Return
 from treadle.grammars.types import ValueType
 
-Interpret: TypeAlias = Callable[[RunContext, str, Mapping[str, Any]], Awaitable[Value]]
+type Interpret = Callable[[RunContext, str, Mapping[str, Any]], Awaitable[Value]]
 """Works a task out from its inputs, in the agent loop or as a chain."""
 MAX_CALLS = 32
 _SURELY_NOT = 0.2

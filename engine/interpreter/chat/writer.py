@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle.engine.core.conversation import ClientTool, Conversation
 from treadle.engine.core.outputs import Output, Randomness
@@ -19,7 +19,6 @@ from treadle.grammars.steps import answer_template
 from treadle.grammars.template import Template, choice, literal, seq
 from treadle.grammars.types import ValueType
 
-T = TypeVar("T")
 _LIST_SCALE = 8
 _NOTE_TOKENS = 128
 _NAMING_NO_PARAMETER = {"type", "properties", "required", "additionalProperties"}
@@ -73,7 +72,7 @@ class Writer:
         form = Form(str, prose=prose, randomness=self._randomness)
         return (await self._model.ask_once(path, Attempt(), prompt, form))[1]
 
-    async def _filled(self, path: str, template: Template, parse: Callable[[str], T]) -> tuple[T, Output]:
+    async def _filled[T](self, path: str, template: Template, parse: Callable[[str], T]) -> tuple[T, Output]:
         async def prompt(path: str, attempt: Attempt) -> tuple[list[int], Template]:
             return await self._prompt(path, attempt.error), template
 

@@ -21,7 +21,7 @@ class AbsentBackend:
     async def start(cls, model: str, context: int, given: Backend | None) -> Self:
         return cls(given.chat if given else await in_thread(_chat, model), Profile(context, model=model))
 
-    def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         raise BackendError("a replay runs no model")
 
     async def check(self) -> None:

@@ -26,7 +26,7 @@ class Files:
     """Whether their own code may run."""
 
     @classmethod
-    def of(cls, model: str, arguments: Mapping[str, Any]) -> "Files":
+    def of(cls, model: str, arguments: Mapping[str, Any]) -> Files:
         trusted, revision = bool(arguments.get("trust_remote_code")), arguments.get("revision")
         folder = locate(model, True, revision, trusted)
         if not (arguments.get("tokenizer") or arguments.get("tokenizer_revision")):

@@ -93,7 +93,7 @@ class Backend(Protocol):
     chat: Chat
     profile: Profile
 
-    def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         """Streams the tokens for a request. Closing the generator cancels the request. Raises BackendError."""
 
     async def check(self) -> None:
@@ -124,7 +124,7 @@ class Session(Protocol):
     def takes(self, request: Request) -> bool:
         """Whether it can go on with this request's parameters."""
 
-    def generate(self, request: Request, kept: int) -> AsyncGenerator[Chunk, None]:
+    def generate(self, request: Request, kept: int) -> AsyncGenerator[Chunk]:
         """Goes on to a request whose first `kept` tokens it has computed. Unless that ends, it can only be closed."""
 
     def close(self) -> None: ...

@@ -133,7 +133,7 @@ class RemoteBackend:
         async with self._response(route, body, **options) as response:
             return json.loads(await response.aread())
 
-    async def _answers(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any, None]:
+    async def _answers(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any]:
         """The parts of a completion: one, or each event of a stream."""
         if not body.get("stream"):
             yield await self._send("/v1/completions", body, affinity=affinity)
@@ -143,7 +143,7 @@ class RemoteBackend:
                 if line.startswith("data: {"):
                     yield json.loads(line.removeprefix("data: "))
 
-    async def _complete(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any, None]:
+    async def _complete(self, body: dict[str, Any], affinity: int) -> AsyncGenerator[Any]:
         """Asks for a completion, and again if the network loses it before it begins, which changes nothing."""
         begun = False
         for pause in (*_PAUSES, None):
@@ -158,7 +158,7 @@ class RemoteBackend:
                     raise
                 await asyncio.sleep(pause)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         # No seed is sent, since one can kill a server that runs on a CPU, and its other users' work with it.
         body: dict[str, Any] = {
             "model": self._model,

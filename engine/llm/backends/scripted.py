@@ -153,7 +153,7 @@ class ScriptedEngine:
             return next(iter(request.allowed or ()))
         return vocabulary.fixed((YES if verdict else NO).encode())[0]
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         vocabulary = self.chat.vocabulary
         cached = max(
             (_shared(request.prompt[:-1], seen) for salt, seen in self._recent if salt == request.salt), default=0

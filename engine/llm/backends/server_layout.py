@@ -19,13 +19,13 @@ class Layout:
     costs: tuple[float, float] = CPU_COSTS
 
     @classmethod
-    def of(cls, metrics: str) -> "Layout":
+    def of(cls, metrics: str) -> Layout:
         lines = "\n".join(line for line in metrics.splitlines() if line.startswith(_CACHE))
         try:
             caches = [sample.labels for family in text_string_to_metric_families(lines) for sample in family.samples]
             unit = caches[0].get("prefix_match_unit", "")
             block = max(int(unit if unit.isdigit() else caches[0]["block_size"]), 1)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             return cls()
         # The CPU build takes only multiples of 32. A GPU with such a block is taken for one, and jumps less.
         is_cpu = not block % _CPU_BLOCK_STEP

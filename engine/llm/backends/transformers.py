@@ -84,7 +84,7 @@ class TransformersBackend:
         except Exception as error:
             raise UsageError(f"the model does not load: {one_line(error)}") from error
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         async with self._turn:
             passes = self._passes(request)
             try:

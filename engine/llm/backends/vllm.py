@@ -86,16 +86,16 @@ class VllmBackend:
 
         return tokens_input(request.prompt[kept:], cache_salt=request.salt or None)
 
-    def submit(self, prompt: Any, params: Any, request: Request) -> AsyncGenerator[Any, None]:
+    def submit(self, prompt: Any, params: Any, request: Request) -> AsyncGenerator[Any]:
         rank = request.affinity % self._ranks if self._ranks > 1 else None
         # A reasoning parser would hold a grammar back until a thought ends. Streaming input refuses this argument.
         ended = True if request.grammar else None
-        outputs: AsyncGenerator[Any, None] = self.engine.generate(
+        outputs: AsyncGenerator[Any] = self.engine.generate(
             prompt, params, f"treadle-{next(self._ids)}", data_parallel_rank=rank, reasoning_ended=ended
         )
         return outputs
 
-    async def next_chunk(self, outputs: AsyncGenerator[Any, None], request: Request) -> Chunk:
+    async def next_chunk(self, outputs: AsyncGenerator[Any], request: Request) -> Chunk:
         try:
             output = await anext(outputs)
             if (part := output.outputs[0]).finish_reason in ("error", "abort"):
@@ -106,7 +106,7 @@ class VllmBackend:
         scores = {token: score.logprob for token, score in part.logprobs[0].items()} if request.scored else None
         return Chunk(part.token_ids, output.num_cached_tokens or 0, part.finish_reason is not None, scores)
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         params = self.params(request, (request.allowed or ()) if request.scored else ())
         async with aclosing(self.submit(self.prompt(request), params, request)) as outputs:
             while not (chunk := await self.next_chunk(outputs, request)).last:

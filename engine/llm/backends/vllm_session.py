@@ -16,10 +16,10 @@ _SCORED = 16
 class VllmSession:
     """One request whose prompt grows. Each stretch has its own sampling parameters, and none has a grammar."""
 
-    def __init__(self, backend: "VllmBackend", on_close: Callable[["VllmSession"], None]) -> None:
+    def __init__(self, backend: VllmBackend, on_close: Callable[[VllmSession], None]) -> None:
         self._backend, self._on_close = backend, on_close
         self._inputs: asyncio.Queue[Any] = asyncio.Queue()
-        self.outputs: AsyncGenerator[Any, None] | None = None
+        self.outputs: AsyncGenerator[Any] | None = None
         self._width = 0
         """vLLM sizes a request's scores by its first stretch, so each stretch asks for this many."""
         self._closed = False
@@ -27,7 +27,7 @@ class VllmSession:
     def takes(self, request: Request) -> bool:
         return not request.scored or len(request.allowed or ()) <= self._width
 
-    async def generate(self, request: Request, kept: int) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request, kept: int) -> AsyncGenerator[Chunk]:
         from vllm.engine.protocol import StreamingInput
 
         backend, scored = self._backend, (request.allowed or ()) if request.scored else ()
@@ -42,7 +42,7 @@ class VllmSession:
             if chunk.last:
                 return
 
-    async def _stretches(self) -> AsyncGenerator[Any, None]:
+    async def _stretches(self) -> AsyncGenerator[Any]:
         while True:
             stretch = await self._inputs.get()
             if not self._closed:  # sent after the abort, it would start a request that nobody ends

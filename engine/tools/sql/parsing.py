@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
-Node: TypeAlias = dict[str, Any]
+type Node = dict[str, Any]
 """A part of DuckDB's syntax tree."""
 
 LEAVES = ("ask", "label")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from treadle.engine.core.settings import Limits
 from treadle.engine.core.waits import in_worker
@@ -25,7 +25,7 @@ _WATCH_SECONDS = 0.02
 _OWN_BYTES = 200_000_000
 """What DuckDB takes for any query, beside the memory that the limit allows."""
 
-Leaf: TypeAlias = tuple[str, ...]
+type Leaf = tuple[str, ...]
 """`ask` and its question, or `label` and its labels."""
 
 

@@ -69,7 +69,7 @@ def execute(request: dict[str, Any], tables: dict[str, Any]) -> tuple[dict[str, 
                 leaves.register(connection)
             connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
             result = connection.sql(request["sql"], params=request["parameters"] or None).to_arrow_table()
-        except (duckdb.OutOfMemoryException, MemoryError):
+        except duckdb.OutOfMemoryException, MemoryError:
             return {"error": "out of memory", "memory": True}, None
         except Exception as error:  # Arrow's errors too; with answers missing, it may be one that they would avoid
             if not leaves.wanted:

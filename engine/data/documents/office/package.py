@@ -35,11 +35,11 @@ class Part:
         links = Part(self.archive, name).xml if name in self.archive.namelist() else ()
         return {link.attrib["Id"]: link for link in links}
 
-    def by_id(self, key: str) -> "Part":
+    def by_id(self, key: str) -> Part:
         path = posixpath.join("/", posixpath.dirname(self.name), unquote(self._relationships[key].attrib["Target"]))
         return Part(self.archive, posixpath.normpath(path).lstrip("/"))
 
-    def by_type(self, kind: str) -> "Part | None":
+    def by_type(self, kind: str) -> Part | None:
         keys = (key for key, link in self._relationships.items() if link.attrib["Type"].endswith(f"/{kind}"))
         return next(map(self.by_id, keys), None)
 

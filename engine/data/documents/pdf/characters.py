@@ -27,7 +27,7 @@ class Piece(NamedTuple):
     angle: int = 0
     """In degrees, clockwise."""
 
-    def upright(self, angle: int) -> "Piece":
+    def upright(self, angle: int) -> Piece:
         """As it lies once the page is turned so that text at `angle` is level."""
         if not angle:
             return self

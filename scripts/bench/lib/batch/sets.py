@@ -22,7 +22,7 @@ class LabelledSet(NamedTuple):
     """The others, in a seeded random order."""
 
     @classmethod
-    def of(cls, folder: Path, name: str, most: int | None = None) -> "LabelledSet":
+    def of(cls, folder: Path, name: str, most: int | None = None) -> LabelledSet:
         Random(0).shuffle(rows := list(load(folder / f"{name}.jsonl")))
         labels = sorted({row["gold"] for row in rows})
         each = max(_EXAMPLES // len(labels), 1)

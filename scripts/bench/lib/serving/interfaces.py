@@ -46,7 +46,7 @@ class Case:
     request: dict[str, Any]
 
     @classmethod
-    def of(cls, feature: str, name: str, size: int) -> "Case":
+    def of(cls, feature: str, name: str, size: int) -> Case:
         """Each has data of its own, so that none finds another's in a cache."""
         random = Random(name)
         count = size * {"run": 100, "reason": 300, "batch": 20}.get(feature, 1000)

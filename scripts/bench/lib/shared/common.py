@@ -91,7 +91,7 @@ class Metered:
         self.backend, self.chat, self.profile = backend, backend.chat, backend.profile
         self.sent: list[Sent] = []
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         self.sent.append(sent := Sent(request, passes=1))
         began = time.perf_counter()
         async with aclosing(self.backend.generate(request)) as chunks:

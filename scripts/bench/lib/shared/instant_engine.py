@@ -30,7 +30,7 @@ class InstantEngine(ScriptedEngine):
         )
         self._known: dict[tuple[int, ...], list[Chunk]] = {}
 
-    async def generate(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def generate(self, request: Request) -> AsyncGenerator[Chunk]:
         if (key := tuple(request.prompt[-request.written - _TAIL :])) not in self._known:
             self._known[key] = [chunk async for chunk in super().generate(request)]
         for chunk in self._known[key]:

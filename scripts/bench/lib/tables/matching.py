@@ -67,7 +67,7 @@ def _readings(answer: Any, width: int) -> Iterator[Rows]:
 def _same_rows(rows: Rows, gold: Rows, ordered: bool) -> bool:
     left = list(rows)
     for wanted in gold:
-        fitting = [row for row in (left[:1] if ordered else left) if all(map(_same, row, wanted))]
+        fitting = [row for row in (left[:1] if ordered else left) if all(map(_same, row, wanted, strict=False))]
         if not fitting:
             return False
         left.remove(fitting[0])

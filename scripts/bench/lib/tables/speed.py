@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import duckdb
 import httpx
@@ -31,7 +31,7 @@ _ROWS = """SELECT n AS id, 'region ' || hash(n) % 12 AS region, DATE '2020-01-01
 _BARE_COMMAND = "import duckdb, sys; print(duckdb.sql(sys.argv[1]).fetchall())"
 _TREADLE = Path(sys.executable).with_name("treadle")
 
-Figures: TypeAlias = dict[str, float]
+type Figures = dict[str, float]
 
 
 class Sales:

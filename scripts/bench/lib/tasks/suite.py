@@ -5,26 +5,24 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 from lib.tables import wikitables
 from lib.tables.question import public_rows
 from lib.tasks.families import bfcl, code, generated, questions, rows, toolkits, workbench
 from lib.tasks.task import Row, Task
 
-T = TypeVar("T")
 PUBLIC = ("calls", "irrelevance", "workbench", "wikitables", "squad2", "hotpotqa", "words", "bbh", "mbpp", "rows")
 FAMILIES = (*PUBLIC, "generated")
 _MADE = range(40)
 """How many tasks there are of each kind that is put together here."""
 
 
-def in_turns(groups: Iterable[Iterable[T]]) -> Iterator[T]:
+def in_turns[T](groups: Iterable[Iterable[T]]) -> Iterator[T]:
     """Takes from each group in turn, so that any start of the result is balanced."""
     return (item for turn in zip_longest(*groups) for item in turn if item is not None)
 
 
-def _shuffled(items: Iterable[T]) -> list[T]:
+def _shuffled[T](items: Iterable[T]) -> list[T]:
     return Random(0).sample(listed := list(items), len(listed))
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
@@ -14,7 +14,6 @@ from lib.tasks.methods import chat, loops, product
 from lib.tasks.methods.server import Server, Session, Stopped, Template
 from lib.tasks.task import Record, Trial
 
-T = TypeVar("T")
 BASELINES = {"native": chat.native, "direct": chat.direct, "react": loops.react, "plan": loops.plan}
 METHODS = ("treadle", *BASELINES)
 Solver = Callable[[Trial], Awaitable[Record]]
@@ -101,7 +100,7 @@ class Clock:
         return now, self._share
 
 
-async def run_all(
+async def run_all[T](
     solve: Callable[[T], Awaitable[Record]], trials: Sequence[T], load: int, done: Callable[[T, Record], None]
 ) -> None:
     waiting, clock = iter(trials), Clock()

@@ -35,7 +35,7 @@ def _same(given: Any, wanted: Any) -> bool:
     if isinstance(given, str) and isinstance(wanted, str):
         return _plain(given) == _plain(wanted)
     if isinstance(given, list) and isinstance(wanted, list):
-        return len(given) == len(wanted) and all(map(_same, given, wanted))
+        return len(given) == len(wanted) and all(map(_same, given, wanted, strict=True))
     if isinstance(given, dict) and isinstance(wanted, dict):
         options = {key: value if isinstance(value, list) else [value] for key, value in wanted.items()}
         fits = (any(_same(given.get(key, ""), option) for option in accepted) for key, accepted in options.items())

@@ -23,7 +23,7 @@ def definitions(answer: Any, entry_point: str) -> str:
         try:
             with warnings.catch_warnings(action="ignore"):
                 nodes = ast.parse(block.strip()).body
-        except (SyntaxError, ValueError):
+        except SyntaxError, ValueError:
             continue
         if re.search(rf"\b{entry_point}\b", "".join(f"{getattr(node, 'name', '')} " for node in nodes)):
             return "\n".join(ast.unparse(node) for node in nodes if isinstance(node, _DEFINITIONS))
