@@ -3,7 +3,7 @@
 A model copies well and reformats badly, so in a draft it spells dates, times and amounts as the text does.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -137,13 +137,12 @@ def _shape(schema: Any, root: Schema, is_optional: bool, around: tuple[Any, ...]
     """`around` are the schemas that this one lies in, and `room` is the most fields that it may be taken apart into."""
     options = _options(schema, root)
     others = [option for option in options if option != _NULL] or options
-    core = others[0] if len(others) == 1 else {"anyOf": others} if others != options else resolve(schema, root)
+    core: Schema = others[0] if len(others) == 1 else {"anyOf": others} if others != options else resolve(schema, root)
     parts = [schema, *(schema.get("anyOf", ()) if len(others) == 1 and isinstance(schema, dict) else ())]
     note = next(filter(None, (descriptions.note(part, root) for part in parts)), "")
     fields, item = {}, None
     if len(around) < _MAX_DEPTH and core not in around and not referred(core, root):
-        required: Collection[str] = core.get("required", ())
-        around = (*around, core)
+        required, around = core.get("required", ()), (*around, core)
         if core.get("type") == "object" and core.keys() <= _OF_AN_OBJECT:
             properties: Schema = core.get("properties", {})
             if set(required) <= properties.keys() and (each := room // max(len(properties), 1)):

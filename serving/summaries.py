@@ -90,9 +90,7 @@ def _confusion(table: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
         cells = [["expected \\ answer", *map(_short, labels)]]
         cells += [[_short(known), *(str(row.get(given, 0)) for given in labels)] for known, row in table.items()]
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        yield from (
-            "  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)]) for name, *rest in cells
-        )
+        yield from ("  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)]) for name, *rest in cells)
 
 
 def _short(value: Any) -> str:

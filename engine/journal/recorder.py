@@ -92,8 +92,9 @@ class Recorder:
 
         A run that was `cut_off` did not end by its own doing or its user's wish, so a server may take it up.
         """
-        for unasked in filter(None, (self._timer, self._unasked)):  # nothing may be written once this has failed
-            unasked.cancel()
+        for unasked in (self._timer, self._unasked):  # nothing may be written once this has failed
+            if unasked:
+                unasked.cancel()
         self.hold(event, at)
         self._status = (event.result.status, cut_off)
         await self._commit_even_if_cancelled()
