@@ -24,17 +24,14 @@ from treadle.grammars.shorthand import Step
 from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
-_SURELY_NOT = 0.2
+_SURELY, _FEW_TOOLS = 0.8, 16
 
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
     """Builds the prompt, decodes a step, executes its instructions and records them, until the model returns."""
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
     policy = StepPolicy(frame, builder.shown)
-    if await _has_no_fitting_tool(frame, builder):
-        turn = about_a_task(await frame.run.model.decoder(), "needs_none", task, "tools_rules")
-        policy.tools_fit, policy.can_be_done = False, await frame.run.model.check(f"{frame.step}n", turn, True) > 0.5
-        builder.rule_out_tools(policy.can_be_done)
+    await _weigh_tools(frame, task, builder, policy)
     step = Step(())
     while True:
         if recorded.apply_fork(frame):
@@ -66,18 +63,25 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             frame.counter, tokens = frame.counter + 1, []
 
 
-async def _has_no_fitting_tool(frame: Frame, builder: PromptBuilder) -> bool:
-    """Whether the model, asked apart, is sure that the tools cannot do the task.
+async def _weigh_tools(frame: Frame, task: str, builder: PromptBuilder, policy: StepPolicy) -> None:
+    """Asks the model apart whether the tools can do the task, and has its steps follow an answer that it is sure of.
 
-    Within a step it would use the nearest tool. It is asked only where tools are all that the frame has.
+    Within a step it would use the nearest tool, or decline as an example does. It is asked only where tools are all
+    that the frame has, and are so few that it will not overlook one.
     """
     run, path = frame.run, f"{frame.step}f"
     if frame.variables or run.folders or all(target.signature.tests_code for target in run.callables.values()):
-        return False
+        return
     is_begun = recorded.has(run, events.Decoded, frame.step + paths.WRITING)
-    if is_begun and not recorded.has(run, events.Decoded, path):
-        return False
-    return await run.model.check(path, builder.tools_check(), presumed=True) < _SURELY_NOT
+    if (is_begun or len(run.callables) > _FEW_TOOLS) and not recorded.has(run, events.Decoded, path):
+        return
+    fit = await run.model.check(path, builder.tools_check(), presumed=True)
+    if fit > _SURELY:
+        builder.advise("tools_fit")
+    elif fit < 1 - _SURELY:
+        turn = about_a_task(await run.model.decoder(), "needs_none", task, "tools_rules")
+        policy.tools_fit, policy.can_be_done = False, await run.model.check(f"{frame.step}n", turn, True) > 0.5
+        builder.advise("no_tool_needed" if policy.can_be_done else "no_fitting_tool")
 
 
 def _is_fruitless(outcome: Value | StepError) -> bool:

@@ -71,7 +71,7 @@ class PromptBuilder:
         self._origins: dict[str, str] = {}
         self._task = self._encode(step_texts.task_text(task, view.returns.description, view.error))
         if view.inputs and not view.signatures and all(map(_is_unseen_table, view.inputs.values())):
-            self._task += self._encode(say("query_first"))  # or the model indexes rows that it has not seen
+            self.advise("query_first")  # or the model indexes rows that it has not seen
         self._reminder = self._encode(step_texts.reminder_text(task, len(view.signatures)))
 
         def size(text: str) -> int:
@@ -107,8 +107,9 @@ class PromptBuilder:
         rules, turn = check_text("tools_rules"), check_text("tools", task=self._view.task)
         return [*self._chat.opening(rules, ()), *self._fixed(self._grants.encode()), *self._encode(turn)]
 
-    def rule_out_tools(self, can_be_done: bool) -> None:
-        self._task = self._task + self._encode(say("no_tool_needed" if can_be_done else "no_fitting_tool"))
+    def advise(self, key: str) -> None:
+        """Adds a line of fixed words after the task."""
+        self._task = self._task + self._encode(say(key))
 
     async def prompt(
         self, variables: Mapping[str, Any], reply_to: Callable[[list[int]], Awaitable[list[int]]]
