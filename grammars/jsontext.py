@@ -11,6 +11,9 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 
 MAX_NESTING = 100
+_MOST_PARSED = 500
+"""The deepest text that is parsed. That leaves room for what holds a value, and for code that recurses through one."""
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep"
 _KEY = re.compile(r' *"')
 
 
@@ -52,9 +55,12 @@ _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_
 def parse(text: str) -> Any:
     """Parses JSON text. Raises ValueError for broken JSON, repeated keys and numbers that are not finite."""
     try:
-        return _DECODER.decode(text)
+        value = _DECODER.decode(text)
     except RecursionError:
-        raise ValueError(f"it is nested more than {MAX_NESTING} levels deep") from None
+        raise ValueError(_TOO_DEEP) from None
+    if text.count("[") + text.count("{") > _MOST_PARSED:
+        check_nesting(value, _MOST_PARSED)
+    return value
 
 
 def dump(value: Any) -> str:
@@ -77,19 +83,19 @@ def member_spans(text: str, at: int = 0) -> Iterator[tuple[tuple[str, ...], int,
             yield from (((key, *keys), begin, end) for keys, begin, end in member_spans(text, start))
 
 
-def levels(value: Any) -> Iterator[list[Any]]:
+def levels(value: Any, most: int = MAX_NESTING) -> Iterator[list[Any]]:
     """The lists and objects in `value`, one nesting level at a time. Raises ValueError past the nesting limit."""
     level = [value]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(most + 1):
         if not (level := [node for node in level if isinstance(node, dict | list)]):
             return
         yield level
         level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]
-    raise ValueError(f"it is nested more than {MAX_NESTING} levels deep")
+    raise ValueError(_TOO_DEEP)
 
 
-def check_nesting(value: Any) -> None:
-    for _ in levels(value):
+def check_nesting(value: Any, most: int = MAX_NESTING) -> None:
+    for _ in levels(value, most):
         pass
 
 

@@ -284,7 +284,7 @@ async def test_treadle_is_judged_by_its_calls(serving):
     assert (await attempt("treadle", AREAS)).solved
     serving(steps=[call("shape.area", side=2), {"op": "return", "error": "no tool jokes"}])
     trial = await attempt("treadle", JOKE)
-    assert not trial.solved and trial.record["outputs"] == 2 and "no tool jokes" in scoring.show(trial)
+    assert not trial.solved and trial.record["outputs"] == 3 and "no tool jokes" in scoring.show(trial)
 
 
 @pytest.mark.parametrize(("fault", "faults", "calls"), [("", 0, 1), ("once", 1, 1), ("down", 3, 0)])

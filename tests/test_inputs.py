@@ -46,7 +46,7 @@ def test_a_folder(tmp_path):
         ("a.xlsx", "not a zip", "damaged"),
         ("a.json", '{"a": 1, "a": 2}', "occurs twice"),
         ("a.json", "[NaN]", "not a finite number"),
-        ("a.json", "[" * 50_000, "nested"),
+        ("a.json", "[" * 50_000 + "]" * 50_000, "nested"),
         ("a.jsonl", "{}\n{", "line 2 is not JSON"),
     ],
     ids=lambda part: str(part)[:20],

@@ -48,6 +48,7 @@ def prepare(engine_args: dict[str, Any]) -> None:
     if "ray" not in backends and engine_args.get("nnodes", 1) == 1:
         set_defaults(ONE_MACHINE)
     log_file()
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns wherever there is no GPU
     # Python's tracker frees what a killed engine held, which is its job and nothing to warn about.
     filters = os.environ.pop("PYTHONWARNINGS", None)
     os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
