@@ -58,7 +58,7 @@ def parse(text: str) -> Any:
         value = _DECODER.decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    if text.count("[") + text.count("{") > _MOST_PARSED:
+    if isinstance(value, list | dict) and text.count("[") + text.count("{") > _MOST_PARSED:
         check_nesting(value, _MOST_PARSED)
     return value
 

@@ -448,3 +448,16 @@ def test_after_naming_another_tables_column_the_model_has_to_join(scripted, sour
     steps = [sql("SELECT lead FROM orders"), sql(f"SELECT max(lead) FROM {source} WHERE id = 1") | {"final": True}]
     result = scripted(steps).run("Who?", inputs=INPUTS)
     assert result.status == status and (status == "done" or "does not allow" in result.error)
+
+
+def test_the_model_picks_the_text_from_a_final_row_of_several_cells(scripted):
+    top = {
+        "op": "read",
+        "sql": "SELECT shop, count(*) AS n FROM t GROUP BY shop ORDER BY n DESC LIMIT 1",
+        "final": True,
+    }
+    inputs = {"t": [{"shop": shop} for shop in "ABB"]}
+    runtime = scripted([top, {"op": "return", "value": "B"}])
+    assert runtime.run("Which shop?", inputs=inputs, returns=str).answer == "B"
+    assert '=> rows = [{"shop": "B", "n": 2}]' in runtime.engine.prompts[-1]
+    assert scripted([top]).run("Which shop?", inputs=inputs).answer == [{"shop": "B", "n": 2}]

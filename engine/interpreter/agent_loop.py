@@ -56,7 +56,7 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             else:
                 policy.succeeded(instruction, outcome)
                 builder.record(instruction, tokens, outcome.data)
-                if step.final and not _is_fruitless(outcome):
+                if step.final and not (_is_fruitless(outcome) or _leaves_a_choice(frame, outcome)):
                     step = Step([Return(op="return", expr=getattr(instruction, "into", None))])
             if getattr(instruction, "sql", None) and not policy.material.rows_shown and _is_fruitless(outcome):
                 policy.material.rows_shown = builder.show_rows()
@@ -87,6 +87,12 @@ async def _weigh_tools(frame: Frame, task: str, builder: PromptBuilder, policy: 
 def _is_fruitless(outcome: Value | StepError) -> bool:
     """Whether a query failed or found nothing, as it does over cells that are not what they seemed to be."""
     return isinstance(outcome, StepError) or (isinstance(outcome.data, Table) and is_blank(outcome.data))
+
+
+def _leaves_a_choice(frame: Frame, outcome: Value) -> bool:
+    """Whether a text is asked for and a query gave one row of several cells, such as a name and its count."""
+    rows = outcome.data
+    return frame.returns.kinds == {"string"} and isinstance(rows, Table) and len(rows) == 1 < len(rows.names)
 
 
 def _concurrent(frame: Frame, step: Step) -> int:

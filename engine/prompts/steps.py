@@ -53,10 +53,6 @@ def visibility(inputs: Mapping[str, Any], has_tools: bool) -> Callable[[Any], bo
     return lambda value: is_shown_whole(value, room if isinstance(value, str | dict) else SHORT)
 
 
-def _is_unseen_table(value: Any) -> bool:
-    return is_table(value) and not is_shown_whole(value)
-
-
 class PromptBuilder:
     """Builds the prompt of each step: rules, examples, grants, variables, the task and the steps so far."""
 
@@ -70,8 +66,6 @@ class PromptBuilder:
         self._is_visible = visibility(view.inputs, bool(view.signatures))
         self._origins: dict[str, str] = {}
         self._task = self._encode(step_texts.task_text(task, view.returns.description, view.error))
-        if view.inputs and not view.signatures and all(map(_is_unseen_table, view.inputs.values())):
-            self.advise("query_first")  # or the model indexes rows that it has not seen
         self._reminder = self._encode(step_texts.reminder_text(task, len(view.signatures)))
 
         def size(text: str) -> int:

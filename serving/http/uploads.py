@@ -36,7 +36,7 @@ def _decoded(text: object) -> bytes:
     if not isinstance(text, str):
         raise ValueError("give the file's content in base64")
     try:
-        bare = "".join(text.split())
+        bare = "".join(part for at in range(0, len(text), PIECE) for part in text[at : at + PIECE].split())
         return b"".join(base64.b64decode(bare[at : at + PIECE], validate=True) for at in range(0, len(bare), PIECE))
     except ValueError:
         raise ValueError("it is not base64") from None
