@@ -62,6 +62,12 @@ def _amounts(printed: str) -> list[float]:
     return [float(found) for found in re.findall(r"\d*\.?\d+", printed.replace(",", ""))]
 
 
+def converted(spans: dict[str, str]) -> dict[str, Any]:
+    """A receipt's spans as values, read as the gold labels are."""
+    day, total = next(_days(spans.get("date", "")), None), _amounts(spans.get("total", ""))
+    return spans | {"date": day and str(day), "total": total[0] if total else None}
+
+
 def fields_right(case: Case, answer: Any) -> dict[str, bool]:
     """Names and addresses may differ by a tenth of their letters, since labels and texts have their own typos."""
     answer, gold = answer if isinstance(answer, dict) else {}, case.gold

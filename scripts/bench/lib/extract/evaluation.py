@@ -66,15 +66,21 @@ def figures(scored: Scored) -> dict[str, Any]:
         **_quotes(scored),
         "at once": max(record["load"] for record in records),
         "seconds a document": fmean(record["share"] for record in records),
-        **{f"{key} tokens": fmean(record[key] for record in records) for key in ("computed", "decoded")},
+        **{
+            f"{key} tokens": fmean(record[key] for record in records)
+            for key in ("computed", "decoded")
+            if key in records[0]
+        },
     }
 
 
-async def _run(method: str, engine: Engine, warm_up: Case, waiting: dict[str, Case], load: int, saved: Saved) -> None:
+async def _run(
+    method: str, engine: Engine, warm_up: Case, waiting: dict[str, Case], options: argparse.Namespace, saved: Saved
+) -> None:
     """The method has a prefix cache of its own, which holds only what one other document has left in it."""
-    async with methods.solver(method, engine) as solve:
+    async with methods.solver(method, engine, options.python) as solve:
         await solve(warm_up)
-        await run_all(lambda key: solve(waiting[key]), list(waiting), load, saved.put)
+        await run_all(lambda key: solve(waiting[key]), list(waiting), options.concurrency, saved.put)
 
 
 def _options() -> argparse.Namespace:
@@ -84,12 +90,15 @@ def _options() -> argparse.Namespace:
     add("--data", type=Path, required=True, metavar="DIR", help="the folder of public data sets")
     add("--split", choices=("tune", "test"), default="test")
     add("--families", nargs="+", choices=FAMILIES, default=FAMILIES)
-    add("--methods", nargs="+", choices=methods.METHODS, default=methods.METHODS)
+    add("--methods", nargs="+", choices=(*methods.METHODS, methods.PEER), default=methods.METHODS)
+    add("--python", help=f"for {methods.PEER}: the Python of the environment that `scripts/environment.py peers` makes")
     add("--first", type=int, default=32, metavar="N", help="the first N documents of each family's seeded order (32)")
     add("--concurrency", type=int, default=32, help="documents at once (32)")
     add("--show", action="store_true", help="print each answer, on standard error")
     options = parser.parse_args()
     common.check_server(parser, options)
+    if methods.PEER in options.methods and not (options.python and options.families == ["receipts"]):
+        parser.error(f"{methods.PEER} needs --python and --families receipts")
     options.model = options.model or MODEL
     return options
 
@@ -99,7 +108,7 @@ def main() -> None:
     url = "" if options.engine == "vllm" else options.engine.rstrip("/").removesuffix("/v1")
     with ExitStack() as stack:
         for family, method in ((family, method) for family in options.families for method in options.methods):
-            saved = Saved(method if method == "stock" else f"{method}-{product_digest()}", "extract")
+            saved = Saved(method if method in ("stock", methods.PEER) else f"{method}-{product_digest()}", "extract")
             drawn = cases.cases(options.data, options.split, family, options.first)
             keys = {digest(options.model, options.concurrency, methods.STOCK_RULES, vars(case)): case for case in drawn}
             if waiting := {key: case for key, case in keys.items() if options.fresh or key not in saved.entries}:
@@ -107,7 +116,7 @@ def main() -> None:
                 url = url or stack.enter_context(vllm_server(options.model, *flags))
                 warm_up = cases.cases(options.data, "tune", family, 1000)[-1]
                 engine = Engine(url, options.model, secrets.token_hex(8))
-                asyncio.run(_run(method, engine, warm_up, waiting, options.concurrency, saved))
+                asyncio.run(_run(method, engine, warm_up, waiting, options, saved))
             scored = [(case, saved.entries[key]) for key, case in keys.items()]
             for case, record in scored if options.show else ():
                 common.say(f"{case.id} {method}: {record.get('error') or record['answer']}\n  gold: {case.gold}")

@@ -1,10 +1,13 @@
-"""Treadle, with and without evidence, and one stock request with the JSON Schema."""
+"""Treadle, with and without evidence, one stock request with the JSON Schema, and LangExtract."""
 
+import asyncio
 import json
+import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
-from lib.extract.cases import Case
+from lib.extract.cases import Case, converted
 from lib.tasks import trials
 from lib.tasks.methods.chat import SPACING, closed
 from lib.tasks.methods.product import Runtime
@@ -12,6 +15,7 @@ from lib.tasks.methods.server import Server, Session
 from lib.tasks.task import Record
 
 METHODS = ("treadle", "evidence", "stock")
+PEER = "langextract"
 STOCK_RULES = (
     "Reply with JSON that fits this schema. Write dates as YYYY-MM-DD, "
     "and null where the text does not give the answer."
@@ -32,6 +36,17 @@ async def _stock(server: Server, case: Case) -> Record:
     return record
 
 
+async def _peer(python: str, url: str, model: str, case: Case) -> Record:
+    """It gives spans of the text, which are converted for it. Its tokens are not known."""
+    given = json.dumps({"text": case.text, "fields": case.schema["properties"], "url": url, "model": model})
+    command = [python, "-P", Path(__file__).with_name("peer.py")]
+    process = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    output, _ = await process.communicate(given.encode())
+    if process.returncode:
+        return {"status": "failed", "answer": None}
+    return {"status": "done", "answer": converted(json.loads(output))}
+
+
 async def _treadle(runtime: Runtime, evidence: bool, case: Case) -> Record:
     [result] = await runtime.abatch([case.text], task=case.task, returns=case.schema, evidence=evidence)
     usage = {
@@ -42,11 +57,14 @@ async def _treadle(runtime: Runtime, evidence: bool, case: Case) -> Record:
 
 
 @asynccontextmanager
-async def solver(method: str, engine: trials.Engine) -> AsyncIterator[Callable[[Case], Awaitable[Record]]]:
+async def solver(method: str, engine: trials.Engine, python: str) -> AsyncIterator[Callable[[Case], Awaitable[Record]]]:
     async with AsyncExitStack() as stack:
         if method == "stock":
             server = await trials.connected(engine, stack)
             yield lambda case: _stock(server, case)
+        elif method == PEER:
+            server = await trials.connected(engine, stack)
+            yield lambda case: _peer(python, engine.url, server.name, case)
         else:
             runtime = await trials.started(engine, False, stack)
             yield lambda case: _treadle(runtime, method == "evidence", case)
