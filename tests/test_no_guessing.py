@@ -67,7 +67,7 @@ def test_no_tool_is_suggested_and_a_failure_is_shown_as_it_is(scripted):
     steps = [call("price_usd", product="desk"), call("price_usd", product="table"), ret("price_usd")]
     runtime, task = scripted(steps, tools=[price_usd, price_jpy]), "Not in jpy: what does a desk cost?"
     assert runtime.run(task).answer == 3
-    assert last_turn(runtime.engine.prompts[0]).endswith(f"\nTask: {task}")
+    assert last_turn(runtime.engine.prompts[0]).endswith(f"\nTask: {task}\nStart with a call.")
     assert runtime.engine.prompts[1].endswith(f"=> error: price_usd failed: OSError: no route\nTask: {task}\n")
 
 

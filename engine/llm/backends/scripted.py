@@ -75,7 +75,7 @@ class ScriptedEngine:
     `steps` are the instructions that the model writes and `answers` what leaves answer. Each is a list, used up in
     order, or a function of the prompt's text; `answers` can also map a phrase in the leaf's last turn to its answer.
     The runtime names results, so a step's `into` is ignored. A chain's edits are `steps` too, with their keys in order.
-    `checks` answers the runtime's own yes-or-no questions, from their last turn. Without it, they change nothing.
+    `checks` answers the runtime's own yes-or-no questions, from their last turn. Without it, the script goes on.
     """
 
     def __init__(
