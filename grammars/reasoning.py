@@ -1,6 +1,6 @@
 """The reasoning state, and the edits that the model may make to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any, Self
 
@@ -47,6 +47,11 @@ class State(BaseModel):
             name: fields[name].check(value) for name, value in changes.items() if name in fields and value is not None
         }
         return State(**{**current, **changes, **own})
+
+    def doubted(self, doubts: Sequence[str]) -> State:
+        """An unfinished copy of the state, with these doubts after its own."""
+        remaining = list(dict.fromkeys([*self.remaining_doubts, *doubts]))
+        return self.changed({"remaining_doubts": remaining, "is_finished": False, "finished_reason": ""}, {})
 
 
 def check_field(name: str) -> str:

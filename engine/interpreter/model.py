@@ -46,6 +46,8 @@ class Form[T]:
     """Takes the place of the run's own."""
     list_scale: int = 1
     """How many times its usual cap a list may take."""
+    presumed: str | None = None
+    """Where the output only tests an earlier one, the text that would agree with that."""
 
 
 @dataclass
@@ -94,7 +96,7 @@ class ModelClient:
 
         async def decode() -> events.Decoded:
             self.budget.check_tokens()
-            sampling = self._sampling(path, attempt, form.randomness)
+            sampling = replace(self._sampling(path, attempt, form.randomness), presumed=form.presumed)
             if template:
                 sampling = replace(sampling, scored=form.scored, list_scale=form.list_scale, continues=is_step)
                 work = partial(decoder.decode, tokens, template, sampling)

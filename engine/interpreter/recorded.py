@@ -23,6 +23,11 @@ def has(run: RunContext, kind: type[events.Event], path: str) -> bool:
     return run.log.cache.get(kind, path) is not None
 
 
+def settled_round(run: RunContext, path: str) -> events.RoundFinished | None:
+    """The end of a chain's round, if another release recorded it. It meets no test then that it did not meet."""
+    return run.log.cache.get(events.RoundFinished, path) if run.log.cache.is_foreign else None
+
+
 def fork_changes(frame: Frame) -> Mapping[str, Any]:
     """The values that a fork sets before the current step."""
     changes = frame.run.log.cache.get(events.VariablesSet, frame.step)

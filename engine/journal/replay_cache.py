@@ -62,7 +62,7 @@ class ReplayCache:
         self.get = history.get
         self.replaying = replaying
         start = history.get(events.RunStarted)
-        self._is_foreign = bool(start and start.setup and not start.setup.is_of_this_release)
+        self.is_foreign = bool(start and start.setup and not start.setup.is_of_this_release)
         self._calls: dict[str, tuple[events.ToolStarted, events.ToolFinished]] = {}
         started: dict[str, events.ToolStarted] = {}
         for _, _, event in history.everything:
@@ -84,12 +84,12 @@ class ReplayCache:
 
     def check_new_work(self, path: str, what: str) -> None:
         """Refuses unrecorded work in a replay, or within a step whose outcome is settled, by raising Unrecorded."""
-        if self.replaying or (self._is_foreign and any(map(self.is_settled, paths.steps_around(path)))):
+        if self.replaying or (self.is_foreign and any(map(self.is_settled, paths.steps_around(path)))):
             raise Unrecorded(f"step {path} needs {what} that the record does not hold")
 
     def is_settled(self, step: str) -> bool:
         """Whether another release finished this step. Its outcome then stands, whatever today's rules would give."""
-        return self._is_foreign and self.get(events.StepFinished, step) is not None
+        return self.is_foreign and self.get(events.StepFinished, step) is not None
 
     def value_of(self, step: str) -> tuple[Any] | None:
         """What a finished step gave, if it was put in a variable or was its frame's result."""

@@ -25,6 +25,7 @@ class Sampling:
     top_p: float = 1.0
     continues: bool = False
     """A later prompt will start with this one and its output, so the engine should keep them."""
+    presumed: str | None = None
 
     def most_tokens(self, hole: Hole) -> int:
         return hole.cap * self.cap_scale * max(hole.stretch, self.list_scale if set(hole.opens) & set(b"[{") else 1)
@@ -39,5 +40,6 @@ class Sampling:
             written=len(written),
             affinity=self.rank,
             salt=self.salt,
+            presumed=self.presumed,
             **plan,
         )

@@ -1,7 +1,7 @@
 """What the model sees of a chain: the inputs and the question, which stay cached, and then a bounded state."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from typing import Any
@@ -17,6 +17,7 @@ from treadle.grammars.types import ValueType
 _RULED_OUT, _RULED_OUT_CHARS = 3, 200
 _STATE_TOKENS = 1200
 _EXCERPT_TOKENS = 3000
+_WORKING_TOKENS = 1024
 
 
 def _say(key: str, /, **values: Any) -> str:
@@ -72,6 +73,7 @@ class ChainPromptBuilder:
         self._head = next((head for head in openings if len(head) < self._room // 2), ()) or decoder.chat.opening(
             rules, ()
         )
+        self._afresh = decoder.chat.opening(wording.with_system(_say("afresh_rules"), system), ())
         self._corpora = inputs
         self._whole: list[int] = []
         self._long: dict[str, Corpus] = {}
@@ -100,12 +102,27 @@ class ChainPromptBuilder:
 
     async def turn(self, state: State, note: str = "", returns: ValueType | None = None) -> list[int]:
         """The prompt up to the end of the user's turn."""
-        ending = self._encode(_turn(state, self._fields, note, returns.description if returns else None))
-        if (spare := self._room - len(self._head) - len(self._whole) - len(ending)) < 0:
+        text = _turn(state, self._fields, note, returns.description if returns else None)
+        return await self._with_inputs(self._head, state, text)
+
+    async def afresh(self, question: str, notes: Sequence[str]) -> tuple[list[int], int]:
+        """The turn of an attempt, which shows nothing of the state, and the tokens that its working may take."""
+        text = _say("afresh", question=question, notes="".join(_say("afresh_note", note=note) for note in notes))
+        turn = await self._with_inputs(self._afresh, State(question=question), text)
+        spare = self._room - len(turn) + answer_room(self._decoder.profile.context) // 2
+        return turn, min(spare, _WORKING_TOKENS)
+
+    def closing(self, returns: ValueType) -> list[int]:
+        """What leads from an attempt's working to its answer."""
+        return self._encode(_say("closing", type=returns.description))
+
+    async def _with_inputs(self, head: Sequence[int], state: State, text: str) -> list[int]:
+        ending = self._encode(text)
+        if (spare := self._room - len(head) - len(self._whole) - len(ending)) < 0:
             context = self._decoder.profile.context
             raise full_context("the question and its state", context - spare, context)
         excerpts = await asyncio.to_thread(self._excerpts, state, min(spare, _EXCERPT_TOKENS)) if self._long else []
-        return [*self._head, *self._whole, *excerpts, *ending]
+        return [*head, *self._whole, *excerpts, *ending]
 
     def _excerpts(self, state: State, room: int) -> list[int]:
         """The passages of the long inputs to show in this round.

@@ -21,6 +21,12 @@ def about_a_task(decoder: Decoder, key: str, task: str, rules: str = "parts_rule
     ]
 
 
+def about_two_answers(decoder: Decoder, question: str, first: str, second: str) -> list[int]:
+    """A user's turn that asks whether two answers agree."""
+    text = check_text("agree", question=question, first=first, second=second)
+    return [*decoder.chat.opening(check_text("agree_rules"), ()), *decoder.vocabulary.encode(text)]
+
+
 def known_cases(decoder: Decoder) -> Iterator[tuple[list[int], bool]]:
     """Prompts that ask whether a text answers a question, each with the truth."""
     for case in load("checks")["cases"]:

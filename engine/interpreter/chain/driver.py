@@ -10,7 +10,9 @@ from treadle.engine.core import events
 from treadle.engine.data.passages import Corpus, cite
 from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.chain import convergence
+from treadle.engine.interpreter.chain.attempts import ATTEMPT, Attempts
 from treadle.engine.interpreter.chain.checks import Check, Round, Verdict
+from treadle.engine.interpreter.chain.doubts import doubts_about
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import Form
 from treadle.engine.interpreter.question import ask
@@ -21,10 +23,8 @@ from treadle.engine.prompts.leaves import Question, TooLong
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools.functions import start_call
 from treadle.grammars import jsontext
-from treadle.grammars.descriptions import NAMED
 from treadle.grammars.errors import Diagnosis, StepError, Unconverged, one_line
-from treadle.grammars.reasoning import State, apply_edit, edit_template
-from treadle.grammars.steps import answer_template
+from treadle.grammars.reasoning import MAX_DOUBTS, State, apply_edit, edit_template
 from treadle.grammars.template import Template
 from treadle.grammars.types import ValueType
 
@@ -34,10 +34,6 @@ TEMPERATURE = 0.2
 class _Problem(NamedTuple):
     kind: Diagnosis
     note: str
-
-
-def _found(kind: Diagnosis) -> _Problem:
-    return _Problem(kind, note_on(kind))
 
 
 class Chain:
@@ -66,6 +62,7 @@ class Chain:
             await run.model.decoder(), inputs, self._fields, run.model.thinking, run.system
         )
         await self._prompts.prepare(self.state.question)
+        self._attempts = Attempts(frame, self._prompts, bool(self._fields))
         while not self.state.is_finished:
             if frame.counter >= run.limits.rounds:
                 doubts = "; ".join(self.state.remaining_doubts) or "none"
@@ -81,14 +78,14 @@ class Chain:
         run, step = self._run, self._frame.step
         if changes := recorded.fork_changes(self._frame):
             self.state = self._edited(self.state, changes, "the fork")
+            self._heed(self.state, changes)
         self._frame.start_step(partial(events.RoundStarted, step, self.state.model_dump(), self._frame.stack))
         attempt = self._attempt
         for path in (step, f"{step}@1"):
             if path != step:
                 run.retries.grant(path, StepError(attempt.error))
             try:
-                after, _ = await run.model.ask_once(path, attempt, self._prompt, Form(self._apply))
-                outcome, capped = await self._judge(path, after), False
+                outcome, capped = await self._try(path, attempt), False
             except Discarded as error:
                 outcome, capped = _Problem("invalid", str(error)), error.capped
             if isinstance(outcome, State):
@@ -104,33 +101,64 @@ class Chain:
             outcome.kind, f"round {self._frame.counter + 1} was undone twice: {outcome.note.partition(';')[0]}"
         )
 
-    async def _prompt(
-        self, path: str, attempt: Attempt, returns: ValueType | None = None
-    ) -> tuple[list[int], Template]:
-        """The prompt and the template for an edit, or with `returns` for the answer."""
-        turn = await self._prompts.turn(self.state, attempt.error, returns)
-        template = answer_template(returns, False) if returns else edit_template(self.state, self._fields)
-        return await self._run.model.reply_to(path, attempt, turn), template
+    async def _try(self, path: str, attempt: Attempt) -> State | _Problem:
+        """The model's edit, then the runtime's tests of it, and then the user's check."""
+        if self._attempts.are_awaited(self.state) and not attempt.error:
+            agreed = {"remaining_doubts": [], "is_finished": True, "finished_reason": say("agreed", "chain")}
+            after = self.state.changed(agreed, {})
+        else:
+            after, _ = await self._run.model.ask_once(path, attempt, self._prompt, Form(self._apply))
+            if kind := await self._diagnosis(path, after):
+                return _Problem(kind, note_on(kind))
+        return await self._judged(path, await self._tested(path, after))
+
+    async def _prompt(self, path: str, attempt: Attempt) -> tuple[list[int], Template]:
+        turn = await self._prompts.turn(self.state, attempt.error)
+        return await self._run.model.reply_to(path, attempt, turn), edit_template(self.state, self._fields)
 
     def _apply(self, text: str) -> State:
         return apply_edit(self.state, text, self._fields)
 
-    async def _judge(self, path: str, after: State) -> State | _Problem:
+    async def _diagnosis(self, path: str, after: State) -> Diagnosis | None:
         before = self.state
         if convergence.oscillates(before, after):
-            return _found("oscillation")
+            return "oscillation"
         if await self._drifts(path, after):
-            return _found("drift")
+            return "drift"
         if convergence.over_edits(before, after):
-            return _found("over-editing")
-        if self._idled and convergence.idles(before, after):
-            return _found("idling")
+            return "over-editing"
+        return "idling" if self._idled and convergence.idles(before, after) else None
+
+    async def _tested(self, path: str, after: State) -> State:
+        """Adds the doubts that a new working gives cause for. A state that is finished still meets an attempt."""
+        earlier, found = [await doubts_about(self._frame, state.hypothesis) for state in (self.state, after)]
+        doubts = [doubt for doubt in found if doubt not in earlier][:MAX_DOUBTS]
+        if (end := recorded.settled_round(self._run, path)) and not recorded.has(
+            self._run, events.Decoded, path + ATTEMPT
+        ):
+            doubts = [doubt for doubt in doubts if doubt in end.state["remaining_doubts"]]
+            return after.doubted(doubts) if doubts else after
+        if doubts:
+            return after.doubted(doubts)
+        return await self._attempts.test(path, after) if after.is_finished else after
+
+    async def _judged(self, path: str, after: State) -> State | _Problem:
         verdict = await self._verdict(path, after)
         if verdict.action == "stop":
             return _Problem("stopped", verdict.note or "the check stopped it")
         if verdict.action == "reject":
+            self._attempts.standing = ""
+            self._attempts.heed([verdict.note] if verdict.note else [])
             return _Problem("rejected", verdict.note or note_on("rejected"))
-        return self._edited(after, verdict.changes, "the check")
+        self._heed(edited := self._edited(after, verdict.changes, "the check"), verdict.changes)
+        return edited
+
+    def _heed(self, state: State, changes: Mapping[str, Any]) -> None:
+        """A conclusion that the user sets or finishes stands, and later attempts are told the user's other words."""
+        if "stable_conclusion" in changes or changes.get("is_finished"):
+            self._attempts.standing = state.stable_conclusion
+        doubts = [doubt for doubt in changes.get("remaining_doubts", ()) if not self._attempts.raised(doubt)]
+        self._attempts.heed([*filter(None, [changes.get("hypothesis")]), *doubts])
 
     async def _drifts(self, path: str, after: State) -> bool:
         if (seen := convergence.drifts(self.state, after, self._prompts.topic)) != "unsure":
@@ -170,20 +198,15 @@ class Chain:
 
     def _edited(self, state: State, changes: Mapping[str, Any], by: str) -> State:
         """The state with `changes` applied. Changes that leave a doubt reopen a finished chain."""
-        reopened = {"is_finished": False, "finished_reason": ""} if changes.get("remaining_doubts") else {}
         try:
-            return state.changed({**reopened, **changes}, self._fields) if changes else state
+            state = state.doubted([]) if changes.get("remaining_doubts") else state
+            return state.changed(changes, self._fields) if changes else state
         except ValueError as error:
             raise StepError(f"{by} made a bad edit: {one_line(error)}", retryable=False) from None
 
     async def _answer(self) -> Value:
-        run, returns, conclusion = self._run, self._frame.returns, self.state.stable_conclusion
-        value = Value(conclusion)
-        if returns.core not in (NAMED["any"], NAMED["text"]):
-            last = replace(self._frame, counter=self._frame.counter - 1).step
-            form = Form(lambda text: returns.check(jsontext.parse(text)["answer"]), bool(returns.labels))
-            data, output = await run.model.ask(f"{last}a", Attempt(), partial(self._prompt, returns=returns), form)
-            value = Value(data, probability=output.probability)
+        conclusion, last = self.state.stable_conclusion, replace(self._frame, counter=self._frame.counter - 1).step
+        value = await self._attempts.value_of(f"{last}a", self.state)
         quoted = (
             await asyncio.to_thread(cite, list(self._prompts.passages), self.state.question, conclusion)
             if self._prompts.passages

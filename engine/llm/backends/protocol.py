@@ -31,6 +31,8 @@ class Request:
     """Report the log probability of each allowed token."""
     is_check: bool = False
     """The runtime asks a question of its own. The first `allowed` token is the answer that changes nothing."""
+    presumed: str | None = None
+    """The output only tests an earlier one, and this text would agree with that. An engine with a model ignores it."""
     temperature: float = 0.0
     top_p: float = 1.0
     seed: int = 0

@@ -76,6 +76,7 @@ class ScriptedEngine:
     order, or a function of the prompt's text; `answers` can also map a phrase in the leaf's last turn to its answer.
     The runtime names results, so a step's `into` is ignored. A chain's edits are `steps` too, with their keys in order.
     `checks` answers the runtime's own yes-or-no questions, from their last turn. Without it, the script goes on.
+    `attempts` lists the working and the answer of a chain's independent attempts. Further ones agree with it.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class ScriptedEngine:
         answers: Iterable[Any] | Mapping[str, Any] | Callable[[str], Any] = (),
         *,
         checks: Callable[[str], bool | None] = lambda turn: None,
+        attempts: Iterable[tuple[str, Any]] = (),
         context: int = DEFAULT_CONTEXT,
         chat: Chat | None = None,
     ) -> None:
@@ -94,7 +96,8 @@ class ScriptedEngine:
         self._steps = steps if callable(steps) else _in_order(steps, "steps")
         answers = self._by_phrase(answers) if isinstance(answers, Mapping) else answers
         self._answer = answers if callable(answers) else _in_order(answers, "answers")
-        self._checks = checks
+        self._checks, self._attempts = checks, iter(attempts)
+        self._attempt: tuple[str, Any] | None = None
         self._targets: dict[tuple[Any, ...], bytes] = {}
         self._recent: deque[tuple[str, list[int]]] = deque(maxlen=4)
 
@@ -109,7 +112,9 @@ class ScriptedEngine:
         """The whole output that this request continues, short of its last brace or line break."""
         prompt = request.prompt[: len(request.prompt) - request.written]
         key = (request.affinity, request.seed - request.written, hash(tuple(prompt)))
-        if key not in self._targets:
+        if key not in self._targets and request.presumed is not None:
+            self._targets[key] = self._independent(request, request.presumed).encode()[:-1]
+        elif key not in self._targets:
             self.prompts.append(text := self.chat.vocabulary.decode(prompt))
             if _is_free(request):
                 answer = self._answer(text)
@@ -122,6 +127,13 @@ class ScriptedEngine:
                 output = spell(self._steps(text) if written.startswith(_EDIT) else _ordered(self._steps(text)))
             self._targets[key] = output.encode()[:-1]
         return self._targets[key]
+
+    def _independent(self, request: Request, presumed: str) -> str:
+        """An attempt's working, which is plain text, or its answer."""
+        if _is_free(request) and not request.written:
+            self._attempt = next(self._attempts, None)
+            return f"{self._attempt[0] if self._attempt else presumed}\n"
+        return spell({"answer": self._attempt[1]}) if self._attempt else presumed
 
     def choose(self, request: Request, written: bytes, matcher: LLMatcher | None) -> int:
         """The next token. `written` is the output so far."""

@@ -51,9 +51,14 @@ async def _with_answer(session: Session, task: Task, prompt: str, reply: str) ->
     return begun + await session.complete(prompt + begun, 32, r"start: / ?[^\s](?s:.)*/", stop=["\n"])
 
 
+async def reasoned(session: Session, task: Task, most: int, **sampling: Any) -> str:
+    """The reply of one call without tools."""
+    prompt = session.server.template.render(_messages(task, task.system, WORDS["direct"]))
+    return await _with_answer(session, task, prompt, await session.complete(prompt, most, **sampling))
+
+
 async def direct(session: Session, trial: Trial) -> Record:
-    prompt = session.server.template.render(_messages(trial.task, trial.task.system, WORDS["direct"]))
-    return {"reply": await _with_answer(session, trial.task, prompt, await session.complete(prompt, MAX_TOKENS))}
+    return {"reply": await reasoned(session, trial.task, MAX_TOKENS)}
 
 
 def closed(**properties: Any) -> dict[str, Any]:
