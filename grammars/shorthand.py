@@ -18,7 +18,7 @@ from treadle.grammars.types import ValueType
 AND = "and"
 """The arguments of further calls of the same tool."""
 WHERE = "where"
-"""A loop's condition, which stands for a `write` that picks the items."""
+"""A loop's condition, which stands for a `write` that picks the items. Without `do`, that is the whole step."""
 JUDGED = "needs_reading"
 """The leaf that a query needs, which the model says before the query."""
 FINAL = "final"
@@ -96,7 +96,8 @@ def parse_step(text: str, setting: Setting) -> Step:
     if condition := data.pop(WHERE, None):
         picking = f"[item for item in {data['over']} if ({condition.strip()})]"
         data["over"] = setting.computed.get(picking) or fresh_name("chosen", taken)
-        parts[:0] = [] if picking in setting.computed else [{"op": "write", "expr": picking, "into": data["over"]}]
+        write = {"op": "write", "expr": picking, "into": data["over"]}
+        parts = [write] if "do" not in data else parts if picking in setting.computed else [write, *parts]
     return Step([INSTRUCTION.validate_python(_with_code(named(part), setting)) for part in parts], final)
 
 

@@ -203,7 +203,9 @@ def _loops(scope: Scope) -> Iterator[Template]:
         fields = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
         forms = [*fields, *filter(None, [body(item)])]
         if forms and is_list and WHERE not in scope.without:
-            forms = [*fields, *filter(None, [body(item, condition)]), seq(condition, ", ", choice(forms))]
+            # Without the way out, a model that only wants to pick items would have to call something on them.
+            picking = seq(condition, choice([seq(", ", choice(forms)), "}"]))
+            forms = [*fields, *filter(None, [body(item, condition)]), picking]
         if forms:
             yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
 

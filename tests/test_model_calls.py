@@ -75,6 +75,29 @@ def test_a_loop_acts_on_fields_of_the_items_that_meet_its_condition_once(scripte
     assert runtime.replay(result.id).same
 
 
+def test_the_model_can_pick_items_without_a_call(scripted, ticket):
+    steps = [call("hosts"), {"op": "loop", "over": "hosts", "where": "item['up']"}, ret("chosen")]
+    assert (scripted(steps, tools=[hosts, ticket]).run("Which are up?").answer, ticket.made) == (HOSTS[::2], [])
+
+
+def test_the_model_is_told_that_a_loop_over_nothing_changed_nothing(scripted, ticket):
+    acting = loop("hosts", call("ticket", title=var("item.name")), where="item['id'] < 0")
+    runtime = scripted([call("hosts"), acting, GIVE_UP], tools=[hosts, ticket])
+    runtime.run("Go")
+    assert "nothing was changed" in runtime.engine.prompts[-1]
+
+
+@pytest.mark.parametrize(("owner_id", "is_made"), [("kim@example.com", False), ("kim", True)])
+def test_a_look_up_can_try_an_id_but_not_an_address(scripted, owner_id, is_made):
+    @tool(repeatable=True)
+    def tasks(owner_id: str) -> int:
+        return 3
+
+    runtime = scripted([call("tasks", owner_id=owner_id), GIVE_UP], tools=[tasks])
+    runtime.run("What is on her list?")
+    assert ("=> tasks = 3" in runtime.engine.prompts[-1]) == is_made
+
+
 def test_a_loop_of_effects_on_fields_has_to_say_which_items_it_is_for(scripted, ticket):
     steps = [call("hosts"), loop("hosts", call("ticket", title=var("item.name")))]
     result = scripted(steps, tools=[hosts, ticket]).run("Go")

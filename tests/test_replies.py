@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import call, leaf, read, ret, value
+from helpers import call, leaf, loop, read, ret, value
 
 from treadle import UsageError, tool
 from treadle.testing import ScriptedEngine, last_turn
@@ -116,3 +116,11 @@ def test_standing_instructions_reach_every_prompt(scripted):
 def test_prose_is_only_for_text(scripted):
     with pytest.raises(UsageError, match="`prose` or `code` returns text"):
         scripted().run(program=[leaf("Count", returns="integer", prose=True)])
+
+
+@pytest.mark.parametrize(("size", "returns", "may_loop"), [(30, "text", False), (3000, "text", True), (30, int, True)])
+def test_short_documents_are_read_together_for_an_answer_in_words(scripted, size, returns, may_loop):
+    inputs = {"papers": [{"title": title, "text": "Some words. " * size} for title in "AB"]}
+    steps = [loop("papers", leaf("Is it old?", returns="boolean")), ret("1" if returns is int else "'A'")]
+    result = scripted(steps, lambda prompt: True, context=65536).run("Which is older?", inputs=inputs, returns=returns)
+    assert bool(result.loops) == may_loop

@@ -23,14 +23,19 @@ def check_call(frame: Frame, instruction: Instruction, shown: Sequence[str]) -> 
         raise ValueError(f'{call.task} is a tool: call it by "name"')
     if call.name and isinstance(instruction, Loop) and "item" not in call.referred_variables:
         raise ValueError('the call of a loop must use {"var": "item"}, or a field of it')
-    if isinstance(target := callables.get(call.name or ""), Tool) and not target.repeatable:
-        _check_grounded(call, shown)
+    if isinstance(target := callables.get(call.name or ""), Tool):
+        _check_grounded(call, shown, has_effects=not target.repeatable)
 
 
-def _check_grounded(call: Call, shown: Sequence[str]) -> None:
-    """Raises ValueError if the call spells out an id or an email address that is in none of the texts `shown`."""
+def _check_grounded(call: Call, shown: Sequence[str], has_effects: bool) -> None:
+    """Raises ValueError if the call spells out an email address that is in none of the texts `shown`.
+
+    For a call with effects, the same goes for an id. A look-up may try one, such as a country's code.
+    """
     literals = {key: value for key, value in call.args.items() if key not in call.references}
     for value in _identifiers("", literals):
+        if not (has_effects or _ADDRESS.fullmatch(value)):
+            continue
         spelled = "|".join(map(re.escape, {value, jsontext.dump(value)[1:-1]}))
         if not any(re.search(rf"(?<![0-9a-z])({spelled})(?![0-9a-z])", text, re.IGNORECASE) for text in shown):
             raise ValueError(say("ungrounded", value=value))

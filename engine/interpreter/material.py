@@ -37,6 +37,8 @@ class Material:
         """The variables, in lower case, that a read has taken what it wanted from."""
         self.is_hidden_text = self._hides_some and all(map(_is_text, inputs.values()))
         """The inputs are texts alone, and the model has not been shown all of them."""
+        self.is_short_text = self.is_hidden_text and jsontext.size(inputs) <= _READABLE_BYTES
+        """They are also short enough for one reading."""
         self.rows_shown = False
         """The model has been shown the rows of its tables, and may work an answer out from them."""
 

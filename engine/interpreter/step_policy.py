@@ -89,9 +89,14 @@ class StepPolicy:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
         deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE or not self.can_be_done
+        # Asked about each text apart, a model could not put together what two of them say.
+        is_for_reading = self.material.is_short_text and self.material.is_fresh and takes_prose(frame.returns)
         absent = {
             **dict.fromkeys(("read", "write", "call", "assert"), ending),
-            "loop": ending or left < 3 or run.budget.items >= run.limits.items,
+            "loop": ending
+            or left < 3
+            or run.budget.items >= run.limits.items
+            or (is_for_reading and not run.callables),
             "leaf": deepest or not self.tools_fit,
             CODE: left < _CODE_INSTRUCTIONS or frame.depth + 1 >= run.limits.depth or "leaf" in self._repeated,
             **dict.fromkeys(("steps", WHERE), left < 4),

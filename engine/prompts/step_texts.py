@@ -50,6 +50,8 @@ def result_text(instruction: Instruction, value: Any, as_table: Callable[[Any], 
     room = _RESULT_CHARS if isinstance(value, list | Table) and len(value) > _FEW else _FEW_RESULT_CHARS
     if isinstance(instruction, Read) and isinstance(value, list):
         shown = say("passages", count=len(value)) if value else say("nothing")
+    elif isinstance(instruction, Loop) and not value:
+        shown = say("no_items")
     elif isinstance(instruction, Loop) and len(value) > 3:
         shown = outline(value)
     elif is_shown_whole(value, room):
