@@ -40,6 +40,8 @@ def reason(steps, answers=(), *, attempts=(), checks=lambda turn: None, **option
         ("The tank has 3 + 4 = 7 + 2 = 9 litres, and 1 / 4 = 25%.", []),
         ("The tank has x + 3 * 2 = 10 litres, 2x + 3 - 1 = 8, 3 + 4 = 2y and 2^3 + 1 = 9.", []),
         ("The tank leaks at 9:30 + 45 = 10:15, and 2,5 * 2 = 5 litres.", []),
+        ("The tank has 5 x 3 + 2 = 17 litres, and 6 ÷ 1/2 = 12.", []),
+        ("The tank has 3 4 + 5 = 1, (3 + 4 = 1, 07 + 1 = 9, 2(3 + 4) = 1 and 1 + 2) * (3 = 4 litres.", []),
         ("The tank has 1 / 0 = 5 litres, and 9 ** 9 ** 9 = 1.", []),
     ],
 )

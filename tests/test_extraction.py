@@ -108,13 +108,17 @@ def test_only_a_row_without_any_field_is_not_found(scripted):
 
 
 @pytest.mark.parametrize(
-    ("task", "answer", "check"),
-    [("Who buys?", "Falken Holz", "exactly"), ("Who buys?", "Smith", "needed"), ("Sum it up.", "Wood. " * 50, None)],
+    ("task", "answer", "checks"),
+    [
+        ("Who buys?", "Falken Holz", ["exactly"]),
+        ("Who buys?", "Smith", ["needed", "exactly"]),
+        ("Sum it up.", "Wood. " * 50, []),
+    ],
 )
-def test_an_answer_that_the_text_does_not_bear_out_is_not_found(scripted, task, answer, check):
+def test_an_answer_that_the_text_does_not_bear_out_is_not_found(scripted, task, answer, checks):
     asked = []
     result = extract(checking(scripted, [answer], lambda turn: bool(asked.append(turn))), BILL, "text", task)
-    assert result.not_found is bool(check) and [check in turn for turn in asked] == [True] * bool(check)
+    assert result.not_found is bool(checks) and all(word in turn for word, turn in zip(checks, asked, strict=True))
 
 
 class Leaning(ScriptedEngine):

@@ -124,3 +124,21 @@ def test_short_documents_are_read_together_for_an_answer_in_words(scripted, size
     steps = [loop("papers", leaf("Is it old?", returns="boolean")), ret("1" if returns is int else "'A'")]
     result = scripted(steps, lambda prompt: True, context=65536).run("Which is older?", inputs=inputs, returns=returns)
     assert bool(result.loops) == may_loop
+
+
+@pytest.mark.parametrize(
+    ("written", "yes_to", "answer"),
+    [
+        ([None, "Seals."], "what is needed", "Seals."),
+        ([None, "Seals."], "exactly this", "Seals."),
+        ([None], "nothing at all", None),
+        (["Seals."], "exactly this", "Seals."),
+        (["Seals."], "nothing at all", None),
+    ],
+)
+def test_a_reply_is_not_found_only_if_both_checks_say_so(scripted, written, yes_to, answer):
+    engine = ScriptedEngine([REPLY], written, checks=lambda turn: yes_to in turn)
+    runtime = scripted(engine=engine)
+    result = runtime.run("What should be renewed?", inputs={"report": REPORT})
+    assert (result.answer, result.not_found, runtime.replay(result.id).same) == (answer, answer is None, True)
+    assert ("reply only" in engine.prompts[-1]) == (len(written) == 1)

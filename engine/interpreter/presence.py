@@ -32,9 +32,22 @@ async def is_answered(exchange: Exchange, path: str, answer: Any) -> bool:
             return await exchange.check(path, check_text("states", question=question.task), True, True) >= _LIKELY
         if len(jsontext.unquoted(answer)) > min(_SHORT_ANSWER, len(exchange.text) // 2):
             return True
-    return (
-        await exchange.check(path, check_text("suffices", task=question.sought or question.task), True) >= _SURELY_NOT
-    )
+    return await may_answer(exchange, path, presumed=True)
+
+
+async def may_answer(exchange: Exchange, path: str, presumed: bool) -> bool:
+    """False only if two questions both get a no.
+
+    A model that leans to no fails the first on plain answers, and an answer that must be inferred fails the second.
+    """
+    question = exchange.question
+    if (
+        await exchange.check(path, check_text("suffices", task=question.sought or question.task), presumed)
+        >= _SURELY_NOT
+    ):
+        return True
+    asked = check_text("states", question=question.task)
+    return not question.sought and await exchange.check(f"{path}o", asked, False, calibrated=True) >= _DOUBTFUL
 
 
 async def is_given(exchange: Exchange, path: str, place: Place, field: Shape, presumed: bool) -> bool:

@@ -44,7 +44,10 @@ async def ask(
     if question.returns.labels:
         return await _choose(exchange, path, attempt)
     value = await (_write if question.prose or question.code else _fill)(exchange, path, attempt)
-    if value.data is not None and not await presence.is_answered(exchange, path, value.data):
+    if value.data is None and question.prose and question.verifies:  # a model takes that way out too readily
+        if await presence.may_answer(exchange, f"{path}y", presumed=False):
+            value = await _write(exchange, f"{path}r", attempt, must_answer=True)
+    elif value.data is not None and not await presence.is_answered(exchange, path, value.data):
         value = Value(None)
     return replace(value, not_found=value.data is None and question.nullable, exchange=exchange)
 
@@ -69,7 +72,8 @@ async def _choose(exchange: Exchange, path: str, attempt: Attempt) -> Value:
     return Value(data, not_found=data is None and question.nullable, probability=probability, exchange=exchange)
 
 
-async def _write(exchange: Exchange, path: str, attempt: Attempt) -> Value:
+async def _write(exchange: Exchange, path: str, attempt: Attempt, must_answer: bool = False) -> Value:
+    """With `must_answer`, the model is not offered the words for "not found"."""
     question = exchange.question
 
     def parse(text: str) -> Any:
@@ -77,7 +81,7 @@ async def _write(exchange: Exchange, path: str, attempt: Attempt) -> Value:
             raise ValueError("the answer is empty")
         return None if question.nullable and text.removesuffix(".") == NOT_FOUND else question.returns.check(text)
 
-    prompt = await exchange.prompt((), begun=f"{_FENCE}python\n" * question.code)
+    prompt = await exchange.prompt((), further=question.task * must_answer, begun=f"{_FENCE}python\n" * question.code)
     return Value((await exchange.run.model.ask(path, attempt, prompt, Form(parse, ending=_FENCE * question.code)))[0])
 
 

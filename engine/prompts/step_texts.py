@@ -12,7 +12,7 @@ from treadle.engine.prompts.tables import is_table, schema_text
 from treadle.engine.prompts.tools import section
 from treadle.engine.prompts.wording import Opening, load, say
 from treadle.grammars import jsontext
-from treadle.grammars.instructions import Assert, Instruction, Loop, Read, Return
+from treadle.grammars.instructions import Assert, Instruction, Loop, Read, Return, Write
 from treadle.grammars.shorthand import spell
 
 _RESULT_CHARS, _FEW_RESULT_CHARS, _FEW = 400, 2400, 10
@@ -50,8 +50,8 @@ def result_text(instruction: Instruction, value: Any, as_table: Callable[[Any], 
     room = _RESULT_CHARS if isinstance(value, list | Table) and len(value) > _FEW else _FEW_RESULT_CHARS
     if isinstance(instruction, Read) and isinstance(value, list):
         shown = say("passages", count=len(value)) if value else say("nothing")
-    elif isinstance(instruction, Loop) and not value:
-        shown = say("no_items")
+    elif isinstance(instruction, Loop | Write) and value == []:
+        shown = say("no_calls" if isinstance(instruction, Loop) else "no_items")
     elif isinstance(instruction, Loop) and len(value) > 3:
         shown = outline(value)
     elif is_shown_whole(value, room):

@@ -10,13 +10,13 @@ from treadle.engine.interpreter.frame import Frame
 from treadle.engine.prompts.wording import say
 from treadle.grammars.errors import StepError
 
-_SIGNS = {"\\times": "*", "\\cdot": "*", "×": "*", "\\div": "/", "÷": "/", "−": "-", "\\$": "", "$": ""}
+_SIGNS = {"\\times": "*", "\\cdot": "*", "×": "*", " x ": " * ", "\\div": "/", "÷": "/", "−": "-", "\\$": "", "$": ""}
 _EQUATION = re.compile(
     r"(?:^|(?<=[^\W\d] )|(?<=[\u4e00-\u9fff])|(?<=[=。])|(?<=\D[.,:;])|(?<=[.,;] ))"
     r"(?P<sum>[-+*/(). \d]+)= *(?P<result>-?\d+(?:\.(?P<decimals>\d+))?)(?![.,:]?[\dA-Za-z]| *[-+*/^%(\\])",
     re.MULTILINE,
 )
-_SUM = re.compile(r"(?!.*(\*\*|//))\(*-?\d.*[-+*/].*[\d)]")
+_SUM = re.compile(r"(?!.*(\*\*|/[ \d.]*/))\(*-?\d.*[-+*/].*[\d)]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _QUOTE = re.compile(r'"([^"\n]*)"|“([^”\n]*)”|「([^」\n]*)」')
 _LEAST_QUOTED = 20
@@ -37,8 +37,8 @@ async def false_sums(frame: Frame, working: str) -> list[str]:
     for equation in _equations(working):
         left, stated = equation["sum"].strip(), equation["result"]
         try:
-            value = await frame.run.sandbox.evaluate(left, {}, frame.run.limits)
-        except StepError:  # it only looked like arithmetic
+            value = float(await frame.run.sandbox.evaluate(left, {}, frame.run.limits))
+        except StepError, SyntaxError, OverflowError:  # it only looked like arithmetic
             continue
         if abs(value - float(stated)) >= 0.999 * 10 ** -len(equation["decimals"] or ""):
             doubts.append(say("false_sum", "chain", sum=left, value=f"{value:.12g}", stated=stated))

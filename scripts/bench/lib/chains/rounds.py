@@ -49,7 +49,7 @@ async def chain(runtime: Runtime, task: Task) -> Record:
 
 
 async def call(server: Server, task: Task, number: int) -> Record:
-    """The first call of a problem is greedy, and the others are sampled, without a seed: that kills vLLM's CPU build."""
+    """A problem's first call is greedy. The others are sampled, without a seed, which would kill vLLM's CPU build."""
     session, heat = Session(server), _VOTE_TEMPERATURE if number else 0.0
     reply = await chat.reasoned(session, task, _MOST_TOKENS, temperature=heat)
     return {"answer": answers.from_reply(task, reply), "decoded": session.decoded}
