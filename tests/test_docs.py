@@ -1,5 +1,6 @@
 """The manual's Python examples run, and the example programs do what they say."""
 
+import json
 import re
 import subprocess
 import sys
@@ -58,3 +59,23 @@ def test_the_repair(scripted):
     runtime = scripted(answers=[start, f"{start} * (1 - percent / 100)"], allow_code=True)
     inputs = {"module": load(folder / "shop.py"), "tests": load(folder / "tests.json")}
     assert runtime.run(program=folder / "program.json", inputs=inputs).answer.endswith("(1 - percent / 100)\n")
+
+
+def test_the_files_that_users_write(scripted, tmp_path):
+    page = (ROOT / "docs/formats.md").read_text()
+    schema, labels, rows, tools, _, program, requests, check, _ = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    for name, text in {"rows.csv": rows, "tools.py": tools, "requests.jsonl": requests, "check.py": check}.items():
+        (tmp_path / name).write_text(text)
+    invoice = {"supplier": "Alder", "due": None, "total": 5}
+    steps = [{"op": "return", "value": invoice}]
+    assert scripted(steps).run("Make an invoice.", returns=json.loads(schema)).answer == invoice
+    runtime = scripted(answers=lambda prompt: "shipping")
+    results = runtime.batch(tmp_path / "rows.csv", task="Which?", labels={"team": json.loads(labels)})
+    assert [result.answer for result in results] == ["shipping"] * 2
+    stock = [{"op": "call", "name": "stock", "args": {"product": "desk"}}]
+    assert scripted(tools=[tmp_path / "tools.py"]).run(program=stock).answer == 4
+    assert scripted(answers=[True]).run(program=json.loads(program), inputs={"notes": ["Fire"]}).answer == 1
+    runtime = scripted(lambda prompt: {"op": "return", "value": 7.5 if "Add the prices" in prompt else "hot"})
+    assert [result.answer for result in runtime.batch(tmp_path / "requests.jsonl")] == ["hot", 7.5]
+    edit = {"hypothesis": "So.", "conclusion": "extend", "text": "5", "is_finished": True, "finished_reason": "So."}
+    assert scripted([edit] * 2).reason("How much?", check=tmp_path / "check.py").diagnosis == "rejected"
