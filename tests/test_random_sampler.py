@@ -36,7 +36,7 @@ RETURNS = [None, int, str, ["是", "否"], {"type": "object", "properties": {"a"
 
 
 @pytest.mark.parametrize(
-    ("vocabulary", "closing", "wanted"), [("real", 0.7, 2000), ("builtin", 0.7, 400), ("real", 0, 30)]
+    ("vocabulary", "closing", "wanted"), [("real", 0.7, 2000), ("builtin", 0.7, 1500), ("real", 0, 30)]
 )
 def test_random_legal_tokens(scripted, real_chat, vocabulary, closing, wanted):
     tools = {function.__name__: from_function(function) for function in (查询, total)}
