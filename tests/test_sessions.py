@@ -8,7 +8,7 @@ import pytest
 from helpers import call, leaf, loop, ret, write
 
 from treadle import tool
-from treadle.engine.llm import sessions
+from treadle.engine.llm import jumps, sessions
 from treadle.engine.llm.backends.protocol import Capacity, Chunk
 from treadle.engine.llm.decoder import Decoder, Sampling
 from treadle.grammars.steps import answer_template
@@ -78,6 +78,17 @@ def test_no_token_of_a_frame_is_computed_twice(scripted, real_chat):
     last = [event for event in seen if getattr(event, "template", None)][-1]
     assert engine.opened == 1 and not any(request.grammar for request in engine.ordinary)
     assert len(last.prompt) < engine.computed < len(last.prompt) + len(last.output.tokens)
+
+
+def test_a_frame_is_kept_where_more_tokens_can_end_a_text_than_the_engine_stops_at(scripted, real_chat, monkeypatch):
+    monkeypatch.setattr(jumps, "MAX_STOPS", 8)
+    engine = Keeping([call("count", word="Fjord"), call("count", word="Elm"), ret("count")], chat=real_chat)
+
+    @tool(repeatable=True)
+    def count(word: str) -> int:
+        return len(word)
+
+    assert scripted(engine=engine, tools=[count]).run("Go").answer == 5 and engine.opened == 1
 
 
 @pytest.mark.parametrize("slip", [None, '"name":', "Ada", '"age": 3', "said", "\\u0001", "🧵"])

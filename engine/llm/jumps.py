@@ -96,11 +96,15 @@ class Planner:
         return Plan(allowed=allowed, scored=self.sampling.scored and len(allowed) <= MAX_SCORED, resumable=resumable)
 
     def _closers(self, surely: bool) -> list[int]:
-        """The tokens that can end a hole here, the most common first."""
+        """The tokens that can end a hole here. There are more than a request can stop at, so the likeliest come first.
+
+        Those have the least text before their quote, and then the lowest id.
+        """
         ends = {
             (hole.closer, text[:6]) for hole, texts in self.cursor.holes for text in texts if hole.closer is not None
         }
-        return sorted({token for closer, text in ends for token in self.vocabulary.closers(closer, text, surely)})
+        tokens = {token for closer, text in ends for token in self.vocabulary.closers(closer, text, surely)}
+        return sorted(tokens, key=lambda token: (self.vocabulary.pieces[token].find(b'"'), token))
 
     def _worth_stopping(self) -> bool:
         cursor = self.cursor
