@@ -181,3 +181,52 @@ def test_a_leaf_writes_code_until_it_passes_and_code_that_fails_is_no_answer(scr
     result = runtime.run("Write f.", inputs={"tests": ["assert f() == 1"]}, returns=str)
     assert (result.status, result.answer) == (status, "def f():\n    return 1" if last == 1 else None)
     assert "assert 0 == 1" in runtime.engine.prompts[2] and runtime.replay(result.id).same
+
+
+def rooms(scripted, steps, *, changes=True, wants_change=False, marks=None):
+    cancelled = []
+
+    @tool(**marks or {})
+    def cancel(room: str) -> str:
+        cancelled.append(room)
+        return "gone"
+
+    def checks(turn):
+        return changes if turn.startswith("Tool:") else wants_change if turn.startswith("Request:") else None
+
+    return scripted(engine=ScriptedEngine(steps, checks=checks), tools=[cancel]), cancelled
+
+
+@pytest.mark.parametrize("step", [call("cancel", room="Oak"), loop("booked", call("cancel", room=var("item")))])
+def test_a_question_changes_nothing_and_is_still_answered(scripted, step):
+    runtime, cancelled = rooms(scripted, [step, value("Oak is booked.")], marks={"approval": True})
+    result = runtime.run("Which rooms are booked?", inputs={"booked": ["Oak", "Elm"]})
+    assert (result.status, result.answer, cancelled) == ("done", "Oak is booked.", [])
+    assert "cancel was not called" in runtime.engine.prompts[-1] and runtime.replay(result.id).same
+
+
+def test_a_tool_that_a_question_may_not_use_is_no_longer_offered(scripted):
+    runtime, cancelled = rooms(scripted, [call("cancel", room="Oak"), call("cancel", room="Elm")])
+    assert "does not allow" in runtime.run("Is Oak or Elm booked?").error and not cancelled
+
+
+@pytest.mark.parametrize("verdicts", [{"wants_change": True}, {"changes": False}, {"marks": {"repeatable": True}}])
+def test_an_order_or_a_look_up_goes_ahead(scripted, verdicts):
+    runtime, cancelled = rooms(scripted, [call("cancel", room="Oak"), ret("cancel")], **verdicts)
+    assert (runtime.run("Oak").answer, cancelled) == ("gone", ["Oak"])
+
+
+def test_a_programs_own_call_is_not_questioned(scripted):
+    runtime, cancelled = rooms(scripted, [])
+    assert (runtime.run(program=[call("cancel", room="Oak")]).answer, cancelled) == ("gone", ["Oak"])
+
+
+def test_standing_instructions_can_ask_for_a_change(scripted):
+    def cancel(room: str) -> str:
+        return "gone"
+
+    def checks(turn):
+        return "Free" in turn if turn.startswith("Request:") else True
+
+    engine = ScriptedEngine([call("cancel", room="Oak"), ret("cancel")], checks=checks)
+    assert scripted(engine=engine, tools=[cancel]).run("Is Oak used?", system="Free any such room.").answer == "gone"

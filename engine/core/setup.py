@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle.engine.core.results import Effect, Record
 
-RULES = 4
+RULES = 5
 """The version of the interpreter's rules.
 
 It goes up with each release in which an instruction can give another outcome than it did before.

@@ -29,6 +29,7 @@ _SURELY, _FEW_TOOLS = 0.8, 16
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
     """Builds the prompt, decodes a step, executes its instructions and records them, until the model returns."""
+    frame.request = frame.request or task
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
     policy = StepPolicy(frame, builder.shown)
     await _weigh_tools(frame, task, builder, policy)

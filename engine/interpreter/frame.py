@@ -49,6 +49,8 @@ class Frame:
     by_model: bool = False
     is_under_model: bool = False
     """An instruction that the model wrote has led to this frame."""
+    request: str = ""
+    """The task of the outermost frame in which the model writes the steps. A person wrote that task."""
     instruction: Instruction | None = None
     """The one that is being executed."""
     is_body: bool = False
@@ -131,6 +133,7 @@ class Frame:
             allowance=self.allowance,
             siblings=self.siblings,
             is_under_model=self.is_planned,
+            request=self.request,
             waiting=self.waiting + self.by_model,
         )
 

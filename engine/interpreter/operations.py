@@ -5,7 +5,7 @@ from functools import partial
 
 from treadle.engine.core import events, large, waits
 from treadle.engine.core.previews import describe
-from treadle.engine.interpreter import calls, loops, queries, reading, recorded
+from treadle.engine.interpreter import calls, intent, loops, queries, reading, recorded
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.sandbox import too_large
@@ -60,6 +60,8 @@ async def step(frame: Frame, instruction: Instruction) -> Value:
 
 
 async def _execute(frame: Frame, instruction: Instruction) -> Value:
+    if frame.by_model:
+        await intent.check_asked(frame, instruction)
     match instruction:
         case Read(sql=str(sql)):
             return await queries.query(frame, sql)

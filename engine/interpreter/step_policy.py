@@ -6,6 +6,7 @@ from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.data.table import Table, fingerprint_of
 from treadle.engine.interpreter.call_checks import check_call
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.intent import Unasked
 from treadle.engine.interpreter.material import Material
 from treadle.engine.interpreter.queries import NeedsReading
 from treadle.engine.interpreter.tool_calls import DoNotRepeat
@@ -57,6 +58,8 @@ class StepPolicy:
         """What the model has just tried to repeat, which is left out of the grammar until a step succeeds."""
         self.error: StepError | None = None
         """The last failure, until a step succeeds."""
+        self._unasked: set[str | None] = set()
+        """The tools that would change what the task only asks about."""
         self._must_read: list[str] = []
         self._work_failed = False
         self._trouble = 0
@@ -106,6 +109,7 @@ class StepPolicy:
             target.signature
             for name, target in run.callables.items()
             if self.tools_fit
+            and name not in self._unasked
             and f"call {name}" not in self._repeated
             and (run.budget.calls_left(name) > 0 if isinstance(target, Tool) else not deepest)
         ]
@@ -200,10 +204,13 @@ class StepPolicy:
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name, is_query = _key(instruction), _callee(instruction), bool(getattr(instruction, "sql", None))
+        self._trouble += _SETBACK
+        if isinstance(error, Unasked):  # nothing that the answer needs is missing, so it would be no guess
+            self._unasked.add(name)
+            return
         self.error = error
         self._must_read = error.columns if isinstance(error, NeedsReading) else self._must_read if is_query else []
         self._work_failed |= isinstance(instruction, Call | Loop)
-        self._trouble += _SETBACK
         target = self._frame.run.callables.get(name or "")
         # The runtime never retries such a tool, so the model may, once, unless that could do harm.
         again = isinstance(target, Tool) and not target.repeatable and not isinstance(error, DoNotRepeat)

@@ -27,6 +27,14 @@ def about_two_answers(decoder: Decoder, question: str, first: str, second: str) 
     return [*decoder.chat.opening(check_text("agree_rules"), ()), *decoder.vocabulary.encode(text)]
 
 
+def by_example(decoder: Decoder, key: str, subject: str) -> list[int]:
+    """A user's turn that asks about `subject`, after examples of the same question. Only its end is ever computed."""
+    check = load("checks")[key]
+    examples = tuple((check["turn"].format(text), answer) for text, answer in check["examples"])
+    opening = decoder.chat.opening(check["rules"], examples, block=decoder.profile.block)
+    return [*opening, *decoder.vocabulary.encode(check["turn"].format(subject))]
+
+
 def known_cases(decoder: Decoder) -> Iterator[tuple[list[int], bool]]:
     """Prompts that ask whether a text answers a question, each with the truth."""
     for case in load("checks")["cases"]:

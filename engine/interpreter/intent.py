@@ -1,0 +1,40 @@
+"""Keeps a task that only asks a question from changing anything.
+
+Among its steps a model reaches for whichever tool is at hand. Asked apart, it can tell a plain question from an order.
+"""
+
+from treadle.engine.interpreter import recorded
+from treadle.engine.interpreter.frame import Frame
+from treadle.engine.prompts.check_texts import by_example
+from treadle.engine.prompts.wording import say
+from treadle.engine.tools.functions import Tool
+from treadle.grammars.errors import StepError
+from treadle.grammars.instructions import Call, Instruction, Loop
+
+_SURELY = 0.8
+
+
+class Unasked(StepError):
+    """The model wrote a call that would change something, for a task that asks for no change."""
+
+
+async def check_asked(frame: Frame, instruction: Instruction) -> None:
+    """Raises Unasked for such a call, or a loop of them. Tools that are not marked may well be look-ups.
+
+    A step that another release began is not checked.
+    """
+    run, call = frame.run, instruction.do[0] if isinstance(instruction, Loop) else instruction
+    tool = run.callables.get(call.name or "") if isinstance(call, Call) else None
+    if not isinstance(tool, Tool) or tool.repeatable:
+        return
+    if run.log.cache.is_foreign and recorded.instruction_at(frame, frame.step):
+        return
+    decoder, signature = await run.model.decoder(), tool.signature
+    if await run.model.check(f"{frame.step}c", by_example(decoder, "changes", signature.brief), False) < _SURELY:
+        return
+    # Put before an order, a paragraph of standing instructions makes it look like no order.
+    for index, text in enumerate(filter(None, (frame.request, run.system))):
+        turn = by_example(decoder, "wants_change", text)
+        if await run.model.check(f"{frame.step}a{index}", turn, presumed=True) >= 1 - _SURELY:
+            return
+    raise Unasked(say("unasked", name=signature.name), retryable=False)
