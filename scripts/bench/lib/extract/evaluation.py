@@ -1,11 +1,10 @@
 """Fields from receipts, and questions that a text may not answer: Treadle against one stock request."""
 
 import argparse
-import asyncio
 import json
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,12 +12,12 @@ from typing import Any
 from lib.extract import cases, methods
 from lib.extract.cases import Case
 from lib.shared import common
-from lib.shared.vllm_server import vllm_server
 from lib.tables.progress import digest, product_digest
+from lib.tasks.methods.product import Runtime
 from lib.tasks.options import MODEL
 from lib.tasks.saved import Saved
 from lib.tasks.task import Record
-from lib.tasks.trials import Engine, run_all
+from lib.tasks.trials import run_all
 
 Scored = Sequence[tuple[Case, Record]]
 FAMILIES = ("receipts", "squad2")
@@ -75,12 +74,12 @@ def figures(scored: Scored) -> dict[str, Any]:
 
 
 async def _run(
-    method: str, engine: Engine, warm_up: Case, waiting: dict[str, Case], options: argparse.Namespace, saved: Saved
+    method: str, runtime: Runtime, warm_up: Case, waiting: dict[str, Case], options: argparse.Namespace, saved: Saved
 ) -> None:
     """The method has a prefix cache of its own, which holds only what one other document has left in it."""
-    async with methods.solver(method, engine, options.python) as solve:
-        await solve(warm_up)
-        await run_all(lambda key: solve(waiting[key]), list(waiting), options.concurrency, saved.put)
+    runtime.salt, solve = secrets.token_hex(8), partial(methods.solve, method, runtime, options)
+    await solve(warm_up)
+    await run_all(lambda key: solve(waiting[key]), list(waiting), options.concurrency, saved.put)
 
 
 def _options() -> argparse.Namespace:
@@ -97,26 +96,24 @@ def _options() -> argparse.Namespace:
     add("--show", action="store_true", help="print each answer, on standard error")
     options = parser.parse_args()
     common.check_server(parser, options)
-    if methods.PEER in options.methods and not (options.python and options.families == ["receipts"]):
-        parser.error(f"{methods.PEER} needs --python and --families receipts")
+    suits_peer = options.python and options.families == ["receipts"] and options.engine != "vllm"
+    if methods.PEER in options.methods and not suits_peer:
+        parser.error(f"{methods.PEER} needs --python, --families receipts and a server's URL as --engine")
     options.model = options.model or MODEL
     return options
 
 
 def main() -> None:
     options, found = _options(), dict[str, dict[str, Any]]()
-    url = "" if options.engine == "vllm" else options.engine.rstrip("/").removesuffix("/v1")
-    with ExitStack() as stack:
+    settings = common.settings_of(options)
+    with Runtime(options.model, engine=options.engine, engine_args=settings.engine_args, store=False) as runtime:
         for family, method in ((family, method) for family in options.families for method in options.methods):
             saved = Saved(method if method in ("stock", methods.PEER) else f"{method}-{product_digest()}", "extract")
             drawn = cases.cases(options.data, options.split, family, options.first)
-            keys = {digest(options.model, options.concurrency, methods.STOCK_RULES, vars(case)): case for case in drawn}
+            keys = {digest(repr(settings), options.concurrency, methods.STOCK_RULES, vars(c)): c for c in drawn}
             if waiting := {key: case for key, case in keys.items() if options.fresh or key not in saved.entries}:
-                flags = (f"--{argument}" for argument in options.engine_arg or ())
-                url = url or stack.enter_context(vllm_server(options.model, *flags))
                 warm_up = cases.cases(options.data, "tune", family, 1000)[-1]
-                engine = Engine(url, options.model, secrets.token_hex(8))
-                asyncio.run(_run(method, engine, warm_up, waiting, options, saved))
+                runtime.on_own_loop(_run(method, runtime, warm_up, waiting, options, saved))
             scored = [(case, saved.entries[key]) for key, case in keys.items()]
             for case, record in scored if options.show else ():
                 common.say(f"{case.id} {method}: {record.get('error') or record['answer']}\n  gold: {case.gold}")

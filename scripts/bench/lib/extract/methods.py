@@ -1,18 +1,18 @@
 """Treadle, with and without evidence, one stock request with the JSON Schema, and LangExtract."""
 
+import argparse
 import asyncio
 import json
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from lib.extract.cases import Case, converted
-from lib.tasks import trials
 from lib.tasks.methods.chat import SPACING, closed
 from lib.tasks.methods.product import Runtime
-from lib.tasks.methods.server import Server, Session
 from lib.tasks.task import Record
+from lib.tasks.trials import template_of
+from treadle.engine.llm.backends.protocol import Request
 
 METHODS = ("treadle", "evidence", "stock")
 PEER = "langextract"
@@ -23,16 +23,19 @@ STOCK_RULES = (
 _MAX_TOKENS = 300
 
 
-async def _stock(server: Server, case: Case) -> Record:
+async def _stock(runtime: Runtime, model: str, case: Case) -> Record:
     """What all documents share comes first, where it stays cached."""
-    is_object, session = case.schema["type"] == "object", Session(server)
+    is_object, template, decoder = case.schema["type"] == "object", template_of(model), await runtime.resources.engine()
     schema = case.schema if is_object else closed(answer={"anyOf": [case.schema, {"type": "null"}]})
     turns = {"system": f"{STOCK_RULES}\n{json.dumps(schema)}", "user": f"{case.text}\n\n{case.task}"}
-    prompt = server.template.render([{"role": role, "content": text} for role, text in turns.items()])
-    reply = await session.complete(prompt, _MAX_TOKENS, f"start: %json {json.dumps(schema | {'x-guidance': SPACING})}")
-    record = {"status": "failed", "answer": None, "computed": session.computed, "decoded": session.decoded}
+    prompt = template.encode(template.render([{"role": role, "content": text} for role, text in turns.items()]))
+    grammar = f"start: %json {json.dumps(schema | {'x-guidance': SPACING})}"
+    chunks = [chunk async for chunk in decoder.generate(Request(prompt, _MAX_TOKENS, grammar, salt=runtime.salt))]
+    tokens = [token for chunk in chunks for token in chunk.tokens]
+    record = {"status": "failed", "answer": None, "computed": len(prompt) - chunks[-1].cached, "decoded": len(tokens)}
     with suppress(ValueError):
-        record |= {"status": "done", "answer": json.loads(reply) if is_object else json.loads(reply)["answer"]}
+        reply = json.loads(decoder.vocabulary.decode([*filter(decoder.vocabulary.is_text, tokens)]))
+        record |= {"status": "done", "answer": reply if is_object else reply["answer"]}
     return record
 
 
@@ -56,15 +59,10 @@ async def _treadle(runtime: Runtime, evidence: bool, case: Case) -> Record:
     return result.model_dump(mode="json", include={"status", "error", "answer", "sources"}) | usage
 
 
-@asynccontextmanager
-async def solver(method: str, engine: trials.Engine, python: str) -> AsyncIterator[Callable[[Case], Awaitable[Record]]]:
-    async with AsyncExitStack() as stack:
-        if method == "stock":
-            server = await trials.connected(engine, stack)
-            yield lambda case: _stock(server, case)
-        elif method == PEER:
-            server = await trials.connected(engine, stack)
-            yield lambda case: _peer(python, engine.url, server.name, case)
-        else:
-            runtime = await trials.started(engine, False, stack)
-            yield lambda case: _treadle(runtime, method == "evidence", case)
+async def solve(method: str, runtime: Runtime, options: argparse.Namespace, case: Case) -> Record:
+    """It runs on the runtime's own loop, so that all methods share one engine."""
+    if method == PEER:
+        return await _peer(options.python, options.engine.rstrip("/").removesuffix("/v1"), options.model, case)
+    if method == "stock":
+        return await _stock(runtime, options.model, case)
+    return await _treadle(runtime, method == "evidence", case)

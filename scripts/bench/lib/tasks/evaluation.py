@@ -30,7 +30,7 @@ class Benchmark:
 
     def __init__(self, options: argparse.Namespace, stack: ExitStack) -> None:
         self.options, self._stack = options, stack
-        self._product = options.product or product_digest()
+        self._product = (options.product or product_digest()) + f"-thinking-{options.thinking}" * bool(options.thinking)
         self._url = "" if options.engine == "vllm" else options.engine.rstrip("/").removesuffix("/v1")
 
     def _trials(self, phase: str) -> list[Trial]:
@@ -53,7 +53,8 @@ class Benchmark:
             left.remove(trial)
             common.say(f"  {trial.task.id}: {record['status']}, {len(left)} left")
 
-        engine, warm_up = Engine(self._url, self.options.model, secrets.token_hex(8) * is_lone), Trial(_WARM_UP)
+        engine = Engine(self._url, self.options.model, secrets.token_hex(8) * is_lone, self.options.thinking)
+        warm_up = Trial(_WARM_UP)
         async with solver(method, engine, [*keys, *[warm_up] * is_lone]) as solve:
             if is_lone:
                 await solve(warm_up)

@@ -24,6 +24,7 @@ def options_from(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
     add("--first", type=int, default=24, metavar="N", help="the first N tasks of each family's seeded order (24)")
     add("--concurrency", type=int, default=32, help="runs at once (32)")
+    add("--thinking", type=int, default=0, metavar="TOKENS", help="how long Treadle's model may think (0)")
     add("--phases", nargs="+", choices=PHASES, default=["main"], help="latency: lone runs; faults: a tool fails")
     add("--lone", type=int, default=2, metavar="N", help="the tasks of each family in the latency phase (2)")
     add("--saved", action="store_true", help="run nothing, and report the trials that are saved")

@@ -33,6 +33,7 @@ class Engine:
     model: str
     salt: str = ""
     """Requests share the prefix cache only with those that have the same salt."""
+    thinking: int = 0
 
 
 async def _card(client: httpx.AsyncClient) -> Any:
@@ -60,7 +61,9 @@ async def connected(engine: Engine, stack: AsyncExitStack) -> Server:
 
 
 async def started(engine: Engine, allow_code: bool, stack: AsyncExitStack) -> product.Runtime:
-    runtime = product.Runtime(engine=engine.url, model=engine.model, store=False, allow_code=allow_code)
+    runtime = product.Runtime(
+        engine=engine.url, model=engine.model, thinking=engine.thinking, store=False, allow_code=allow_code
+    )
     runtime.salt = engine.salt
     await asyncio.to_thread((await stack.enter_async_context(runtime)).start)
     return runtime
