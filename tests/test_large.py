@@ -1,5 +1,7 @@
 """JSON that is read and written in pieces is the same as JSON that is read and written at once."""
 
+import base64
+import gc
 import json
 from unittest.mock import patch
 
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 from treadle.engine.core import large
 from treadle.grammars import jsontext
+from treadle.serving.http.uploads import Upload
 
 TEXTS = st.text(st.sampled_from('a \\",:[]{}\né猫😀'), max_size=60)
 VALUES = st.recursive(
@@ -51,3 +54,20 @@ def test_broken_json_is_refused_as_it_is_at_once(value, place, mark, replaces):
 def test_a_key_that_is_repeated_in_another_piece_is_refused():
     with pytest.raises(ValueError, match="'a' occurs twice"):
         parse(f'{{"a": 1, "b": "{"x" * 99}", "a": 2}}')
+
+
+def test_the_collector_does_not_scan_a_large_value_and_it_stays_usable():
+    rows = [{"id": n, "tags": [str(n)]} for n in range(large.PIECE // 10)]
+    parsed = large.parse(json.dumps(rows).encode(), json.loads)
+    assert not any(map(gc.is_tracked, [*parsed, *(row["tags"] for row in parsed)]))
+    parsed[0]["tags"].append({"new": []})
+    gc.collect()
+    assert parsed[1:] == rows[1:] and parsed[0]["tags"] == ["0", {"new": []}]
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes])
+def test_a_large_upload_is_decoded_across_its_pieces(encode):
+    data = bytes(range(256)) * 1000
+    assert Upload(name="a.txt", data=encode(data).decode()).data == data
+    with pytest.raises(ValueError, match="not base64"):
+        Upload(name="a.txt", data=encode(data).decode()[5:])

@@ -1,8 +1,20 @@
-"""Holds Python's cycle collector back while a large structure is built, so that it is not scanned again and again."""
+"""Keeps Python's cycle collector away from large structures. Every thread stands still while it scans one."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+
+
+def exempt(data: Any) -> None:
+    """Hides JSON data from the collector for good. It has no cycles, so counting references is enough to free it."""
+    nodes = [data] if isinstance(data, list | dict) else []
+    for node in nodes:
+        _untrack(node)
+        nodes += [one for one in (node.values() if isinstance(node, dict) else node) if isinstance(one, list | dict)]
 
 
 @contextmanager

@@ -7,10 +7,11 @@ thread. Between two pieces the loop gets its turn.
 import asyncio
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from treadle.engine.core import collector
 from treadle.grammars import jsontext
 from treadle.grammars.jsontext import MAX_NESTING, Rows
 
@@ -83,6 +84,14 @@ def _in_order(value: Any) -> Any:
     return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
+def joined(parts: Iterable[str]) -> str:
+    """`"".join(parts)`, with a turn for other threads between them. Python grows such a text in place."""
+    text = ""
+    for part in parts:
+        text += part
+    return text
+
+
 async def size(value: Any) -> int:
     """`jsontext.size`, worked out in a thread if the value is large."""
     if isinstance(value, Rows) or not is_large(value):
@@ -129,6 +138,7 @@ class _Parser:
         except json.JSONDecodeError as error:
             place = self._at + len(error.doc[: error.pos].encode()) - len(marks[:1])
             raise ValueError(f"{error.msg}: byte {place}") from None
+        collector.exempt(value)
         self._at = end
         return value
 
@@ -150,7 +160,7 @@ class _Parser:
                 raise ValueError(f"a text is broken at byte {end}")
             parts.append(self._piece(end, b'""'))
         self._at += 1
-        return "".join(parts)
+        return joined(parts)
 
     def _container(self, marks: bytes, depth: int) -> Any:
         self.take(marks[:1])

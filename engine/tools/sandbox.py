@@ -39,7 +39,7 @@ class _Warm:
 
 
 def _text(value: Any) -> str:
-    return b"".join(large.pieces(value)).decode() if large.is_large(value) else jsontext.dump(value)
+    return large.joined(map(bytes.decode, large.pieces(value))) if large.is_large(value) else jsontext.dump(value)
 
 
 def _feed(session: MontySession, expr: str, variables: Mapping[str, Any]) -> Any:

@@ -1,11 +1,14 @@
 """What every request passes first: who is asking, from where, and with how much."""
 
+import asyncio
 import hashlib
 import hmac
+from functools import cache
 
 from starlette.datastructures import URL, Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from treadle.engine.core.large import PIECE
 from treadle.serving.http.errors import refusal
 from treadle.serving.http.settings import ServerSettings, is_loopback
 
@@ -14,6 +17,7 @@ _PAGES = ("/", "/docs", "/openapi.json")
 """These hold no runs, and a browser cannot send a key for them."""
 
 
+@cache
 def scope_of(key: str) -> str:
     """The scope in the store under which an API key's runs are filed.
 
@@ -66,7 +70,9 @@ class Guard:
             chunks.append((message := await receive()).get("body", b""))
             if (size := size + len(chunks[-1])) > self._max_body:
                 return None
-        return b"".join(chunks) if message["type"] == "http.request" else None
+        if message["type"] != "http.request":
+            return None
+        return await asyncio.to_thread(b"".join, chunks) if size > PIECE else b"".join(chunks)
 
 
 def _is_from_another_site(headers: Headers) -> bool:

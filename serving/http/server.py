@@ -7,10 +7,12 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import uvicorn
 
 from treadle.engine.api import Runtime
+from treadle.engine.tools.sql.parsing import syntax_tree
 from treadle.grammars.errors import BackendError, UsageError
 from treadle.serving.http.app import make_app
 from treadle.serving.http.guard import KEYLESS, scope_of
@@ -23,6 +25,14 @@ _THREADS = 64
 """Enough that a quick read of the store finds one while others work on large values."""
 _SWITCH_SECONDS = 0.0005
 """How long a busy thread keeps Python's lock from the event loop, which asks for it many times in a request."""
+
+
+def _load_libraries() -> None:
+    """Loads what a command loads only when it needs it, since requests would wait meanwhile."""
+    for name in ("jsonschema_rs", "psutil", "pyarrow.compute"):
+        import_module(name)
+    import_module("pyarrow").array([0])  # Arrow loads pandas with its first array, if that is installed
+    syntax_tree("SELECT 1")
 
 
 class Server:
@@ -50,7 +60,7 @@ class Server:
         with self._socket:
             self._runtime.start()
             sys.setswitchinterval(_SWITCH_SECONDS)
-            gc.freeze()  # a pass of the collector over the libraries and the model would hold every request up
+            _load_libraries()
             self._runtime.on_own_loop(self._serve(ready))
 
     async def _serve(self, ready: Callable[[], None]) -> None:
@@ -71,6 +81,7 @@ class Server:
         try:
             while not (http.started or serving.done()):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
+            gc.freeze()  # a pass of the collector over the libraries and the model would hold every request up
             ready()
             while not (self.stop.is_set() or serving.done()):
                 await asyncio.sleep(_WATCH_SECONDS)

@@ -35,9 +35,14 @@ def _file_name(name: str) -> str:
 def _decoded(text: object) -> bytes:
     if not isinstance(text, str):
         raise ValueError("give the file's content in base64")
+    parts, rest = [], ""
     try:
-        bare = "".join(part for at in range(0, len(text), PIECE) for part in text[at : at + PIECE].split())
-        return b"".join(base64.b64decode(bare[at : at + PIECE], validate=True) for at in range(0, len(bare), PIECE))
+        for at in range(0, len(text), PIECE):
+            bare = rest + "".join(text[at : at + PIECE].split())
+            whole = len(bare) - len(bare) % 4 if at + PIECE < len(text) else len(bare)
+            parts.append(base64.b64decode(bare[:whole], validate=True))
+            rest = bare[whole:]
+        return b"".join(parts)
     except ValueError:
         raise ValueError("it is not base64") from None
 
