@@ -14,9 +14,19 @@ _ID_NAME = re.compile(r"(.*[_-])?(?i:(uu)?ids?)|.*[a-z](Id|ID)s?")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+\.\w+")
 
 
+def first_of(instruction: Instruction) -> Instruction:
+    """The instruction itself, or the first of a loop's body."""
+    return instruction.do[0] if isinstance(instruction, Loop) else instruction
+
+
+def callee(instruction: Instruction) -> str | None:
+    """The tool or routine that an instruction calls, once or for each item."""
+    return call.name if isinstance(call := first_of(instruction), Call) else None
+
+
 def check_call(frame: Frame, instruction: Instruction, shown: Sequence[str]) -> None:
     """Raises ValueError for a call, or a loop's call, that must not be made."""
-    callables, call = frame.run.callables, instruction.do[0] if isinstance(instruction, Loop) else instruction
+    callables, call = frame.run.callables, first_of(instruction)
     if not isinstance(call, Call):
         return
     if call.task in callables and call.task != frame.stack[-1]:

@@ -4,12 +4,13 @@ Among its steps a model reaches for whichever tool is at hand. Asked apart, it c
 """
 
 from treadle.engine.interpreter import recorded
+from treadle.engine.interpreter.call_checks import callee
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.prompts.check_texts import by_example
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.errors import StepError
-from treadle.grammars.instructions import Call, Instruction, Loop
+from treadle.grammars.instructions import Instruction
 
 _SURELY = 0.8
 
@@ -23,8 +24,8 @@ async def check_asked(frame: Frame, instruction: Instruction) -> None:
 
     A step that another release began is not checked.
     """
-    run, call = frame.run, instruction.do[0] if isinstance(instruction, Loop) else instruction
-    tool = run.callables.get(call.name or "") if isinstance(call, Call) else None
+    run = frame.run
+    tool = run.callables.get(callee(instruction) or "")
     if not isinstance(tool, Tool) or tool.repeatable:
         return
     if run.log.cache.is_foreign and recorded.instruction_at(frame, frame.step):

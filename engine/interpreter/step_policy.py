@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.engine.core.previews import is_shown_whole
 from treadle.engine.data.table import Table, fingerprint_of
-from treadle.engine.interpreter.call_checks import check_call
+from treadle.engine.interpreter.call_checks import callee, check_call
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.intent import Unasked
 from treadle.engine.interpreter.material import Material
@@ -30,11 +30,6 @@ A step that succeeds takes 1 away, so four setbacks in a row end a frame, and so
 
 def _key(instruction: Instruction) -> str:
     return instruction.model_dump_json(exclude={"into", "message", "why"})
-
-
-def _callee(instruction: Instruction) -> str | None:
-    call = instruction.do[0] if isinstance(instruction, Loop) else instruction
-    return call.name if isinstance(call, Call) else None
 
 
 def _text_columns(table: Table) -> list[str]:
@@ -153,7 +148,7 @@ class StepPolicy:
         if _key(instruction) in self._spent:
             self._idle += 1
             self._trouble += _SETBACK
-            name = _callee(instruction)
+            name = callee(instruction)
             leaf = isinstance(instruction, Call)
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
             self._repeated.discard("return")
@@ -179,7 +174,7 @@ class StepPolicy:
         self.error, self._work_failed = None, False
 
     def succeeded(self, instruction: Instruction, value: Value) -> None:
-        key, name = _key(instruction), _callee(instruction)
+        key, name = _key(instruction), callee(instruction)
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
         self._must_read = []
@@ -203,7 +198,7 @@ class StepPolicy:
         self._spent[key] = name
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
-        key, name, is_query = _key(instruction), _callee(instruction), bool(getattr(instruction, "sql", None))
+        key, name, is_query = _key(instruction), callee(instruction), bool(getattr(instruction, "sql", None))
         self._trouble += _SETBACK
         if isinstance(error, Unasked):  # nothing that the answer needs is missing, so it would be no guess
             self._unasked.add(name)
