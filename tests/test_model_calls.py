@@ -230,3 +230,18 @@ def test_standing_instructions_can_ask_for_a_change(scripted):
 
     engine = ScriptedEngine([call("cancel", room="Oak"), ret("cancel")], checks=checks)
     assert scripted(engine=engine, tools=[cancel]).run("Is Oak used?", system="Free any such room.").answer == "gone"
+
+
+@pytest.mark.parametrize(("repeatable", "answer"), [(False, "Unknown."), (True, "gone")])
+def test_a_routine_is_held_back_only_if_it_reaches_a_tool_with_effects(scripted, repeatable, answer):
+    @tool(repeatable=repeatable)
+    def cancel() -> str:
+        return "gone"
+
+    routines = [
+        {"name": name, "description": "Frees the room.", "instructions": [call(inner)]}
+        for name, inner in (("free", "release"), ("release", "cancel"))
+    ]
+    steps = [call("free"), ret("free") if repeatable else value("Unknown.")]
+    engine = ScriptedEngine(steps, checks=lambda turn: not turn.startswith("Request:"))
+    assert scripted(engine=engine, tools=[cancel], routines=routines).run("Is the room free?").answer == answer

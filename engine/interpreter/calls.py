@@ -1,21 +1,20 @@
 """The `call` instruction: a tool, a routine or a sub-task."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from treadle.engine.interpreter import agent_loop, leaves, programs
 from treadle.engine.interpreter.chain.driver import Chain
-from treadle.engine.interpreter.context import RunContext
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.reach import uses_model
 from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.tool_calls import call_tool
 from treadle.engine.interpreter.values import Value, sources_of
 from treadle.engine.tools.call_cache import ToolCallCache
 from treadle.engine.tools.functions import Tool
 from treadle.engine.tools.grants import Routine
-from treadle.engine.tools.sql.parsing import parse_query
 from treadle.grammars.errors import StepError, Unconverged
-from treadle.grammars.instructions import Call, Instruction, Loop, Read
+from treadle.grammars.instructions import Call
 from treadle.grammars.types import ValueType
 
 
@@ -94,23 +93,3 @@ async def _nested(
         )
     except StepError as error:
         raise error if str(error).startswith(f"in {title[:40]!r}") else error.within(f"in {title[:40]!r}") from None
-
-
-def uses_model(run: RunContext, instructions: Iterable[Instruction], seen: frozenset[str] = frozenset()) -> bool:
-    """Whether the instructions ask the model, and so could turn out differently on a retry.
-
-    Tools have retries of their own.
-    """
-    for instruction in instructions:
-        if isinstance(instruction, Loop | Call) and instruction.do:
-            if uses_model(run, instruction.do, seen):
-                return True
-        elif isinstance(instruction, Read) and instruction.sql and parse_query(instruction.sql).has_leaves:
-            return True
-        elif isinstance(instruction, Call):
-            if (name := instruction.name) is None:
-                return True
-            if isinstance(target := run.callables[name], Routine) and name not in seen:
-                if uses_model(run, target.program.instructions, seen | {name}):
-                    return True
-    return False

@@ -6,9 +6,9 @@ Among its steps a model reaches for whichever tool is at hand. Asked apart, it c
 from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.call_checks import callee
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.interpreter.reach import may_have_effects
 from treadle.engine.prompts.check_texts import by_example
 from treadle.engine.prompts.wording import say
-from treadle.engine.tools.functions import Tool
 from treadle.grammars.errors import StepError
 from treadle.grammars.instructions import Instruction
 
@@ -20,17 +20,16 @@ class Unasked(StepError):
 
 
 async def check_asked(frame: Frame, instruction: Instruction) -> None:
-    """Raises Unasked for such a call, or a loop of them. Tools that are not marked may well be look-ups.
+    """Raises Unasked for such a call of a tool or a routine, or a loop of them.
 
-    A step that another release began is not checked.
+    Tools that are not marked may well be look-ups. A step that another release began is not checked.
     """
     run = frame.run
-    tool = run.callables.get(callee(instruction) or "")
-    if not isinstance(tool, Tool) or tool.repeatable:
+    if not ((name := callee(instruction)) and may_have_effects(run, [instruction])):
         return
     if run.log.cache.is_foreign and recorded.instruction_at(frame, frame.step):
         return
-    decoder, signature = await run.model.decoder(), tool.signature
+    decoder, signature = await run.model.decoder(), run.callables[name].signature
     if await run.model.check(f"{frame.step}c", by_example(decoder, "changes", signature.brief), False) < _SURELY:
         return
     # Put before an order, a paragraph of standing instructions makes it look like no order.
@@ -38,4 +37,4 @@ async def check_asked(frame: Frame, instruction: Instruction) -> None:
         turn = by_example(decoder, "wants_change", text)
         if await run.model.check(f"{frame.step}a{index}", turn, presumed=True) >= 1 - _SURELY:
             return
-    raise Unasked(say("unasked", name=signature.name), retryable=False)
+    raise Unasked(say("unasked", name=name), retryable=False)

@@ -9,9 +9,10 @@ from treadle.engine.core import events
 from treadle.engine.core.items import loop_item, loop_rows
 from treadle.engine.core.results import LoopReport, Skipped
 from treadle.engine.data.passages import Corpus
-from treadle.engine.interpreter import calls, pricing, programs, recorded
+from treadle.engine.interpreter import pricing, programs, recorded
 from treadle.engine.interpreter.chunks import concurrently, text_chunks
 from treadle.engine.interpreter.frame import Allowance, Frame
+from treadle.engine.interpreter.reach import uses_model
 from treadle.engine.interpreter.retries import Attempt
 from treadle.engine.interpreter.siblings import Siblings
 from treadle.engine.interpreter.values import Value, sources_of
@@ -34,7 +35,7 @@ async def loop(frame: Frame, instruction: Loop) -> Value:
         if run.budget.calls_left(name) < len(items) and not recorded.has(run, events.LoopStarted, path):
             run.budget.refuse("tool_calls", f"{len(items)} calls of {name}")
     is_text = isinstance(frame.get(instruction.over).data, str)
-    if retry := calls.uses_model(run, instruction.do):
+    if retry := uses_model(run, instruction.do):
         is_leaf = isinstance(first, Call) and first.task and not (first.steps or first.do or first.reason)
         each, task = (pricing.PER_LEAF, getattr(first, "task", "")) if is_leaf else (pricing.PER_FRAME, "")
         await pricing.check(frame, path, [item.data for item in items], each, task)
