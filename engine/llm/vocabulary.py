@@ -4,7 +4,7 @@ import json
 import re
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
@@ -47,6 +47,7 @@ class Vocabulary:
         self._block = lru_cache(maxsize=2048)(self.decode)
         self._compiled = lru_cache(maxsize=512)(partial(LLMatcher, self.guidance, log_level=0))
         self.firsts = lru_cache(maxsize=512)(self._firsts)
+        self._known_endings = cache(self._endings)
         self.closers = lru_cache(maxsize=1024)(self._closers)
 
     def encode(self, text: str) -> list[int]:
@@ -106,20 +107,28 @@ class Vocabulary:
     def _punctuation(self) -> list[tuple[int, bytes]]:
         return [(n, piece) for n, piece in enumerate(self.pieces) if piece.translate(None, b'"]},') != piece]
 
+    def _endings(self, closer: bytes) -> dict[bytes, list[tuple[int, bytes, bytes]]]:
+        """The tokens that hold `closer`, each with its text before and after that, by the first byte after it."""
+        found: dict[bytes, list[tuple[int, bytes, bytes]]] = {}
+        for token, piece in self._punctuation:
+            piece = piece[2:] if piece.startswith(b' ""') else piece  # an empty string
+            before, middle, after = piece.partition(closer) if closer else (b"", b"", piece)
+            if middle == closer and before[-1:] != b"\\":
+                found.setdefault(after[:1], []).append((token, before, after))
+        return found
+
     def _closers(self, closer: bytes, following: bytes, surely: bool) -> tuple[int, ...]:
         """The tokens that can end a hole with `closer` and go on into `following`.
 
         With `surely`, those that end in the quote are left out, since that could also open a string.
         """
-        found = []
-        for token, piece in self._punctuation:
-            piece = piece[2:] if piece.startswith(b' ""') else piece  # an empty string
-            before, middle, after = piece.partition(closer) if closer else (b"", b"", piece)
-            fits = following.startswith(after) or (following and after.startswith(following))
-            ends = after or closer == b"]" or not (surely or before == b" ")
-            if middle == closer and fits and ends and before[-1:] != b"\\":
-                found.append(token)
-        return tuple(found)
+        return tuple(
+            token
+            for first in {b"", following[:1]}
+            for token, before, after in self._known_endings(closer).get(first, ())
+            if following.startswith(after) or after.startswith(following)
+            if after or closer == b"]" or not (surely or before == b" ")
+        )
 
     def matcher(self, grammar: str) -> LLMatcher:
         """A new matcher at the start of a grammar."""
