@@ -80,6 +80,11 @@ def test_no_token_of_a_frame_is_computed_twice(scripted, real_chat):
     assert len(last.prompt) < engine.computed < len(last.prompt) + len(last.output.tokens)
 
 
+def test_an_expression_cannot_start_wrong(scripted, real_chat):
+    engine = Keeping([write("sum(xs)"), ret("value")], chat=real_chat, slip='"write", "expr": "')
+    assert scripted(engine=engine).run("Go", inputs={"xs": [1, 2]}).answer == 3 and not engine.ordinary
+
+
 def test_a_frame_is_kept_where_more_tokens_can_end_a_text_than_the_engine_stops_at(scripted, real_chat, monkeypatch):
     monkeypatch.setattr(jumps, "MAX_STOPS", 8)
     engine = Keeping([call("count", word="Fjord"), call("count", word="Elm"), ret("count")], chat=real_chat)

@@ -66,8 +66,8 @@ class Planner:
             return None
         firsts = [option[0] for option in options if option]
         stop = [*dict.fromkeys([*firsts[: MAX_STOPS // 4], *self._closers(surely=False)])][:MAX_STOPS]
-        # The first token sets a value's type, and a model that is left free often quotes a number.
-        masks_first = any(hole.opens and hole.closer != b'"' for hole, _ in cursor.holes)
+        # Only plain text can start in any way. Left free, a model quotes a number, or omits an expression's space.
+        masks_first = any(not hole.rest for hole, _ in cursor.holes)
         return Plan(self.profile.context - self.length, stop=stop, resumable=True, masks_first=masks_first)
 
     def ordinary(self, options: Options, may_stop: bool) -> Plan:
