@@ -25,6 +25,8 @@ from treadle.grammars.types import ValueType
 from treadle.testing import ScriptedEngine
 
 KEY = "test-key"
+PASS = 256
+"""The most tokens that an engine computes in one pass."""
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +43,7 @@ def model(tmp_path_factory, real_chat):
 
 @pytest.fixture(scope="module")
 def server(has_vllm, model):
-    with vllm_server(model, "--api-key", KEY, "--max-model-len", "4096") as url:
+    with vllm_server(model, "--api-key", KEY, "--max-model-len", "4096", "--max-num-batched-tokens", str(PASS)) as url:
         yield url
 
 
@@ -49,7 +51,8 @@ def server(has_vllm, model):
 def settings(request, model):
     if request.param == "vllm":
         request.getfixturevalue("has_vllm")
-        return Settings(model=model, engine="vllm", engine_args={"max_model_len": 4096, "max_num_seqs": 8})
+        arguments = {"max_model_len": 4096, "max_num_seqs": 8, "max_num_batched_tokens": PASS}
+        return Settings(model=model, engine="vllm", engine_args=arguments)
     if request.param == "remote":
         return Settings(engine=f"{request.getfixturevalue('server')}/v1", engine_key=KEY)
     return Settings(model=model, engine="transformers", context=4096) if request.param != "scripted" else None
@@ -113,7 +116,7 @@ async def test_salts_share_no_cache_and_the_engine_reports_itself_well(backend):
 
 
 async def test_a_sampled_request_with_a_prompt_of_several_passes(backend):
-    request = Request(asking(backend, "five six " * 1500), 1, allowed=[100, 200], temperature=0.7, seed=1)
+    request = Request(asking(backend, "five six " * PASS), 1, allowed=[100, 200], temperature=0.7, seed=1)
     assert (await collect(backend, request))[0] in ([100], [200])
 
 
