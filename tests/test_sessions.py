@@ -85,14 +85,6 @@ def test_an_expression_cannot_start_wrong(scripted, real_chat):
     assert scripted(engine=engine).run("Go", inputs={"xs": [1, 2]}).answer == 3 and not engine.ordinary
 
 
-def test_an_expression_goes_on_from_an_illegal_token(scripted, real_chat):
-    steps = [write("max(xs) + min(xs) + sum(xs)"), ret("value")]
-    engines = [Keeping(steps, chat=real_chat, slip=slip) for slip in (None, "min(xs) + sum(xs")]
-    clean, slipped = (scripted(engine=engine).run("Go", inputs={"xs": [1, 2]}) for engine in engines)
-    assert slipped.answer == 6 and not engines[1].ordinary and engines[1].opened == engines[0].opened + 1
-    assert slipped.usage.decoded_tokens == clean.usage.decoded_tokens + 1
-
-
 def test_a_frame_is_kept_where_more_tokens_can_end_a_text_than_the_engine_stops_at(scripted, real_chat, monkeypatch):
     monkeypatch.setattr(jumps, "MAX_STOPS", 8)
     engine = Keeping([call("count", word="Fjord"), call("count", word="Elm"), ret("count")], chat=real_chat)
@@ -112,7 +104,7 @@ async def test_the_tokens_are_those_that_the_grammar_gives(real_chat, note, slip
     plain = ScriptedEngine((), lambda _: answer, chat=real_chat)
     kept, masked = [await Decoder(one, 4).decode([100], RECORD, Sampling(scored=True)) for one in (engine, plain)]
     assert json.loads(kept.text) == {"answer": answer} and (kept.tokens, kept.scores) == (masked.tokens, masked.scores)
-    assert not engine.open and (engine.opened > 1 or bool(engine.ordinary)) == bool(slip and slip in kept.text)
+    assert not engine.open and bool(engine.ordinary) == bool(slip and slip in kept.text)
 
 
 async def test_a_number_cannot_start_wrong_and_a_slip_costs_only_its_own_hole(real_chat):

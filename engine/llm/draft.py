@@ -15,7 +15,6 @@ from treadle.engine.llm.backends.protocol import MAX_ALLOWED, Chunk, Request
 from treadle.engine.llm.jumps import Options, Plan, Planner
 from treadle.engine.llm.repeats import CIRCLING_TOKENS, is_circling
 from treadle.engine.llm.sampling import Sampling
-from treadle.engine.llm.vocabulary import legal_tokens
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.lark import to_lark
 from treadle.grammars.template import Template
@@ -36,11 +35,6 @@ def _probability(token: int, allowed: Sequence[int] | None, logprobs: Mapping[in
     return math.exp(logprobs[token] - max(scores)) / sum(math.exp(score - max(scores)) for score in scores)
 
 
-def _one_of(plan: Plan, tokens: Sequence[int]) -> Plan | None:
-    """The plan for just one of these tokens, if a request can list them."""
-    return replace(plan, max_tokens=1, allowed=tokens, stop=()) if 0 < len(tokens) <= MAX_ALLOWED else None
-
-
 @lru_cache(maxsize=256)
 def _grammar(cursor: Cursor) -> str:
     return to_lark(cursor.paths)
@@ -50,8 +44,7 @@ class Draft:
     """Writes what is forced, and asks the engine for the rest.
 
     A resumable request takes no grammar, so its tokens are checked here. A legal one is the very token that the mask
-    would have given. An illegal one is asked for again among the legal ones, or if those are too many, an ordinary
-    request under the grammar takes over.
+    would have given. At the first illegal one, an ordinary request under the grammar takes over.
     """
 
     def __init__(
@@ -130,36 +123,25 @@ class Draft:
 
     async def _ask(self, plan: Plan) -> None:
         """Writes a choice, or a stretch that ends outside any hole if it can."""
-        output, begun = self.output, len(self.output.tokens)
+        output, begun, context = self.output, len(self.output.tokens), self.decoder.profile.context
         self._missed = False
         self._outside = self._outside if self.cursor.inside else (self.cursor, begun)
         grammar = None if plan.allowed else _grammar(self.cursor)
         if grammar and plan.resumable:
-            await self._write_freely(plan, grammar)
+            matcher = cache(
+                partial(self.vocabulary.matcher, grammar)
+            )  # compiled at the first token, as the engine runs on
+            firsts = self.vocabulary.firsts(grammar) if plan.masks_first else ()
+            first = replace(plan, max_tokens=1, allowed=firsts, stop=()) if 0 < len(firsts) <= MAX_ALLOWED else plan
+            await self._read(self._request(first), matcher)
+            while self.cursor.inside and not (self._missed or output.problem) and self.length < context:
+                await self._read(self._request(plan), matcher)
         else:
             await self._read(self._request(plan, grammar))
         if self._missed:
             self._release()
         if not output.problem:
             self._back_up(plan, begun)
-
-    async def _write_freely(self, plan: Plan, grammar: str) -> None:
-        """Writes a stretch without its grammar, up to an illegal token that cannot be asked for again."""
-        # It is compiled at the first token, as the engine runs on.
-        matcher = cache(partial(self.vocabulary.matcher, grammar))
-        first = _one_of(plan, self.vocabulary.firsts(grammar)) if plan.masks_first else None
-        await self._read(self._request(first or plan), matcher)
-        while self.cursor.inside and not self.output.problem and self.length < self.decoder.profile.context:
-            if not self._missed:
-                await self._read(self._request(plan), matcher)
-                continue
-            if not (again := _one_of(plan, legal_tokens(matcher()))):
-                return
-            self._release()
-            self._missed = False
-            await self._read(self._request(again), matcher)
-            if self._missed:
-                return
 
     def _back_up(self, plan: Plan, begun: int) -> None:
         """A grammar can resume only some holes. Another that a request ended in is written again from its start."""

@@ -31,11 +31,6 @@ def _literal(step: Any) -> Any:
     return step
 
 
-def legal_tokens(matcher: LLMatcher) -> Sequence[int]:
-    """The tokens that a matcher allows next."""
-    return array("I", (found.start() for found in re.finditer(rb"[^\0]", matcher.compute_logit_bias())))
-
-
 class Vocabulary:
     """A model's tokenizer, which keeps users' text apart from the chat template's control tokens."""
 
@@ -141,7 +136,9 @@ class Vocabulary:
 
     def _firsts(self, grammar: str) -> Sequence[int]:
         """The tokens that a grammar can start with."""
-        return legal_tokens(self.matcher(grammar))
+        return array(
+            "I", (found.start() for found in re.finditer(rb"[^\0]", self.matcher(grammar).compute_logit_bias()))
+        )
 
     def split(self, text: str, size: int) -> Iterator[tuple[int, int]]:
         """Spans of about `size` tokens at most that cover `text`, ending at paragraphs or sentences where they can."""
