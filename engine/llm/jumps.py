@@ -66,7 +66,7 @@ class Planner:
             return None
         firsts = [option[0] for option in options if option]
         stop = [*dict.fromkeys([*firsts[: MAX_STOPS // 4], *self._closers(surely=False)])][:MAX_STOPS]
-        # Only plain text can start in any way. Left free, a model quotes a number, or omits an expression's space.
+        # Only plain text can start in any way. Left free, a model often quotes a number.
         masks_first = any(not hole.rest for hole, _ in cursor.holes)
         return Plan(self.profile.context - self.length, stop=stop, resumable=True, masks_first=masks_first)
 
