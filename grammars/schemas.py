@@ -1,10 +1,12 @@
 """Turns a JSON Schema into a template: fixed keys and small holes where it can, one large hole where it can't."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from treadle.grammars.guidance import json_rule
 from treadle.grammars.jsontext import dump, kind_of, size
+from treadle.grammars.numerals import NUMERAL, NUMERAL_OR_GROUPS, WHOLE
 from treadle.grammars.subschemas import Schema as Schema
 from treadle.grammars.subschemas import referred
 from treadle.grammars.template import Hole, Template, choice, literal, seq
@@ -14,14 +16,14 @@ _ESCAPE = rf'\\["\\\/bfnrt]|\\u([0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}})
 _PAIR = rf"\\u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 STRING_CHARACTER = rf'([^"\\\x00-\x1f]|{_ESCAPE}|{_PAIR})'
 _REST = f'/{STRING_CHARACTER}*"/'
-_WHOLE = "-?(0|[1-9][0-9]*)"
 _DIGITS = b"-0123456789"
 
 PROSE = Hole("sentence", f'/[^"\\\\\\x00-\\x20]{STRING_CHARACTER}*"/', cap=96, may_repeat=False, rest=_REST)
 REASONING = Hole("reasoning", PROSE.lark, cap=768, may_repeat=False, rest=_REST)
 STRING = Hole("text", f'/ "{STRING_CHARACTER}*"/', cap=384, opens=b'"', stretch=4, rest=_REST)
-INTEGER = Hole("integer", f"/ {_WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
-NUMBER = Hole("number", rf"/ {_WHOLE}(\.[0-9]+)?(e[+-]?[12]?[0-9]{{1,2}})?/", cap=32, opens=_DIGITS, closer=b"")
+INTEGER = Hole("integer", f"/ {WHOLE}/", cap=32, opens=_DIGITS, closer=b"")
+NUMBER = Hole("number", f"/ {NUMERAL}/", cap=32, opens=_DIGITS, closer=b"")
+_NUMBER_OR_GROUPS = replace(NUMBER, lark=f"/ {NUMERAL_OR_GROUPS}/")
 
 # llguidance's own JSON grammar admits numbers such as 1e999, which have no value.
 _ANY_JSON = f"""
@@ -29,7 +31,7 @@ any_value: ANY_STRING | ANY_NUMBER | "true" | "false" | "null" | any_array | any
 any_array: "[" (any_value (", " any_value)*)? "]"
 any_object: "{{" (ANY_STRING ": " any_value (", " ANY_STRING ": " any_value)*)? "}}"
 ANY_STRING: /"{STRING_CHARACTER}*"/
-ANY_NUMBER: {NUMBER.lark.replace(" ", "", 1)}
+ANY_NUMBER: /{NUMERAL}/
 """
 _JSON_CAP = 768
 _NUMBERS = Hole("value", '" [" (ANY_NUMBER (", " ANY_NUMBER)*)? "]"', _JSON_CAP, b"[", b"]", _ANY_JSON)
@@ -137,8 +139,10 @@ def value_template(schema: Any, root: Schema, depth: int = 0, holes: int = _MAX_
 
 def _by_type(types: set[str]) -> Template:
     options: list[Hole | str] = [STRING] if "string" in types else []
-    if types & {"integer", "number"}:
-        options.append(NUMBER if "number" in types else INTEGER)
+    if "number" in types:
+        options.append(_NUMBER_OR_GROUPS if "string" in types else NUMBER)
+    elif "integer" in types:
+        options.append(INTEGER)
     options += [" true", " false"] if "boolean" in types else []
     options += [" null"] if "null" in types else []
     if nested := sorted(types & {"array", "object"}):

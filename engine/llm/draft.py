@@ -17,6 +17,7 @@ from treadle.engine.llm.repeats import CIRCLING_TOKENS, is_circling
 from treadle.engine.llm.sampling import Sampling
 from treadle.grammars.cursor import Cursor
 from treadle.grammars.lark import to_lark
+from treadle.grammars.numerals import as_json
 from treadle.grammars.template import Template
 
 if TYPE_CHECKING:
@@ -76,9 +77,12 @@ class Draft:
                 await self._ask(self._plan(options))
         if output.problem or not self.sampling.continues:
             self._release()
-        output.text = self.vocabulary.decode(output.tokens)
+        output.text = self._text()
         if self.sampling.scored:
             output.probability = output.probability_of(0, len(output.text)) if output.scores else 1.0
+
+    def _text(self, until: int | None = None) -> str:
+        return as_json(self.vocabulary.decode(self.output.tokens[:until]))
 
     def _options(self) -> Options:
         return [self.vocabulary.fixed(text) for text in self.cursor.spellings]
@@ -211,7 +215,7 @@ class Draft:
         if not self.cursor.inside:
             self._outside = (self.cursor, len(output.tokens))
             if self.sampling.scored:
-                start, end = (len(self.vocabulary.decode(output.tokens[:until])) for until in (-1, None))
+                start, end = len(self._text(-1)), len(self._text())
                 output.scores.append((start, end, _probability(token, request.allowed, chunk.logprobs)))
 
     def _is_filler(self, in_string: bool) -> bool:
