@@ -58,7 +58,7 @@ async def test_under_load_requests_merge_and_the_output_stays_the_same(real_chat
 @pytest.mark.parametrize("load", [1, 8, 64])
 async def test_a_server_is_given_no_more_work_than_by_a_stock_request(real_chat, costs, block, load):
     engine = ScriptedEngine(lambda _: call("send", text="hello there", copies=2), chat=real_chat)
-    engine.profile = Profile(4096, block, *costs, streams=False)
+    engine.profile = Profile(4096, block, *costs, drops=False)
     decoder, ours, stock = Metered(engine, 64), 0, 0
     decoder.admission.load, decoded = load - 1, 1.5 + costs[0] / load
     for rank, extra in enumerate(range(0, block, block // 4)):
@@ -72,10 +72,10 @@ async def test_a_server_is_given_no_more_work_than_by_a_stock_request(real_chat,
     assert ours <= stock
 
 
-@pytest.mark.parametrize("streams", [True, False])
+@pytest.mark.parametrize("drops", [True, False])
 @pytest.mark.parametrize("text", ['say "a", then "b"}', "ends in \\", '\\", "copies": 9}', "猫\n🧵", ""])
-async def test_text_that_looks_like_the_end_of_its_hole(real_chat, text, streams):
-    decoder = decoder_for(real_chat, call("send", text=text, copies=-10), streams=streams)
+async def test_text_that_looks_like_the_end_of_its_hole(real_chat, text, drops):
+    decoder = decoder_for(real_chat, call("send", text=text, copies=-10), drops=drops)
     output = await decoder.decode([100], TEMPLATE, Sampling())
     assert json.loads(output.text)["args"] == {"text": text, "copies": -10}
 

@@ -1,6 +1,7 @@
 """Faults that constrained decoders and agents are known for. Those of real engines are in test_backends."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from helpers import call, leaf, loop, read, ret, value, write
@@ -51,8 +52,25 @@ def test_blanks_and_digits_do_not_run_on(scripted, real_chat, schema, start, fil
     assert result.answer == answer and result.usage.decoded_tokens < 60
 
 
-def test_an_expression_that_goes_round_in_circles_is_cut_short(scripted, real_chat):
-    seen, runtime = [], scripted([ret("n" + " + n" * 100), ret("n + n")], chat=real_chat)
+class AsAServer(ScriptedEngine):
+    """Unless it is asked to stream, it gives a request's tokens all at once."""
+
+    def __init__(self, *script, **options):
+        super().__init__(*script, **options)
+        self.profile = replace(self.profile, drops=False)
+
+    async def generate(self, request):
+        held = ()
+        async for chunk in super().generate(request):
+            held += tuple(chunk.tokens)
+            if request.streamed or chunk.last:
+                yield replace(chunk, tokens=held)
+                held = ()
+
+
+@pytest.mark.parametrize("kind", [ScriptedEngine, AsAServer])
+def test_an_expression_that_goes_round_in_circles_is_cut_short(scripted, real_chat, kind):
+    seen, runtime = [], scripted(engine=kind([ret("n" + " + n" * 100), ret("n + n")], chat=real_chat))
     result = runtime.run("Go", inputs={"n": 2}, on_event=seen.append)
     assert result.answer == 4 and result.usage.decoded_tokens < 60
     assert "circles" in next(event.discarded for event in seen if isinstance(event, events.Decoded))

@@ -18,13 +18,13 @@ def disk(host: str) -> int:
     return len(host)
 
 
-@pytest.mark.parametrize("streams", [True, False])
-def test_a_long_reply_is_written_once_from_the_whole_task(scripted, streams):
+@pytest.mark.parametrize("drops", [True, False])
+def test_a_long_reply_is_written_once_from_the_whole_task(scripted, drops):
     task, engine = (
         "Draft a reply. " + "Apologise and explain the strike. " * 20,
         ScriptedEngine([REPLY], lambda _: LETTER),
     )
-    engine.profile = replace(engine.profile, streams=streams)
+    engine.profile = replace(engine.profile, drops=drops)
     runtime = scripted(engine=engine)
     result = runtime.run(task)
     assert (result.status, result.answer, result.usage.discarded_outputs) == ("done", LETTER, 0)

@@ -117,6 +117,7 @@ class Draft:
             stop=plan.stop,
             scored=plan.scored,
             resumable=plan.resumable,
+            streamed=plan.streamed,
             scores_later=self.sampling.scored,
         )
 
@@ -225,6 +226,8 @@ class Draft:
 
     def _time_to_jump(self) -> bool:
         """Whether to drop a request that has run past the end of its hole."""
+        if not self.decoder.profile.drops:
+            return False
         if self.cursor.decided:
             return True
         if self.cursor.inside:

@@ -10,7 +10,6 @@ from treadle.grammars.cursor import Cursor
 from treadle.grammars.template import Choice, Hole
 
 _TOKEN_COST = 1.5  # a decoded token's own work, beside its share of the pass, in prompt tokens
-_FIXED_TOKENS = 256
 _SCALAR_CLOSERS = (b'"', b"")
 Options = Sequence[tuple[int, ...]]
 """The tokens of each fixed text that can come next. An empty one stands for a hole."""
@@ -28,6 +27,8 @@ class Plan:
     """The request takes no grammar and can be continued. The decoder checks its tokens."""
     masks_first: bool = False
     """Its first token is asked for apart, among those that the grammar allows."""
+    streamed: bool = False
+    """It can reach a hole, so it is read as it comes: nothing else would end a text that goes round in circles."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,18 +80,15 @@ class Planner:
             is_last = cursor.ends_with_choice and len(allowed) == len(options)
             alone = mid_character or is_last or self.sampling.scored
             # Going on would waste a token on the way out, unless the request runs to the end anyway.
-            forced = sum(map(len, options)) / len(options) - (not profile.streams)
+            forced = sum(map(len, options)) / len(options) - (not profile.drops)
             if len(allowed) <= MAX_ALLOWED and (alone or self.jump_pays(forced, (self.length + 1) % profile.block)):
                 return self._choice(allowed, resumable=False)
         stop: list[int] = []
         if cursor.holes and may_stop and self._worth_stopping():
             opening = {option[0] for option in options if option and self.vocabulary.pieces[option[0]] == b' {"'}
             stop = [*opening, *self._closers(surely=True)][:MAX_STOPS]
-        room = profile.context - self.length
-        if not profile.streams:  # nothing else would end a hole that runs on
-            holes = [part for part in cursor.parts() if isinstance(part, Hole)]
-            room = min(room, max(map(self.sampling.most_tokens, holes), default=0) + _FIXED_TOKENS)
-        return Plan(room, stop=stop)
+        is_open = any(isinstance(part, Hole) for part in cursor.parts())
+        return Plan(profile.context - self.length, stop=stop, streamed=is_open)
 
     def _choice(self, allowed: list[int], resumable: bool) -> Plan:
         return Plan(allowed=allowed, scored=self.sampling.scored and len(allowed) <= MAX_SCORED, resumable=resumable)
@@ -116,7 +114,7 @@ class Planner:
             )
             return self.sampling.continues or self.jump_pays(left, self.profile.block / 2)
         following = min(len(self.vocabulary.fixed(text)) for _, texts in cursor.holes for text in texts)
-        wasted = self.profile.runs_ahead or not self.profile.streams
+        wasted = self.profile.runs_ahead or not self.profile.drops
         return self.jump_pays(following - wasted, self.profile.block / 2)
 
 

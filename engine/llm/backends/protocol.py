@@ -79,7 +79,7 @@ class Profile:
     """A forward pass's fixed time, in prompt tokens. Requests in flight share it."""
     request_cost: float = 2.0
     """The time that a new request with a grammar takes to set up, in prompt tokens."""
-    streams: bool = True
+    drops: bool = True
     """A request can be dropped midway at the cost of one token."""
     slots: int | None = None
     """How many requests the engine can work on at once."""

@@ -99,7 +99,7 @@ class RemoteBackend:
         context = min(settings.context or DEFAULT_CONTEXT, card["max_model_len"])
         layout = Layout.of(await self._metrics())
         self._ranks = layout.ranks
-        self.profile = Profile(context, layout.block, *layout.costs, streams=False, model=str(folder.resolve()))
+        self.profile = Profile(context, layout.block, *layout.costs, drops=False, model=str(folder.resolve()))
 
     async def _metrics(self) -> str:
         """The server's metrics, which a gateway before it may not pass on."""
