@@ -24,7 +24,7 @@ from treadle.grammars.shorthand import Step
 from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
-_SURELY, _FEW_TOOLS = 0.8, 16
+_LIKELY, _UNLIKELY, _FEW_TOOLS = 0.5, 0.2, 16
 
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
@@ -65,24 +65,24 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
 
 
 async def _weigh_tools(frame: Frame, task: str, builder: PromptBuilder, policy: StepPolicy) -> None:
-    """Asks the model apart whether the tools can do the task, and has its steps follow an answer that it is sure of.
+    """Asks the model apart whether the tools can do the task, and if they may not, whether it needs any.
 
-    Within a step it would use the nearest tool, or decline as an example does. It is asked only where tools are all
-    that the frame has, and are so few that it will not overlook one.
+    Within a step it would use the nearest tool, decline as an example does, or make an answer up. It is asked only
+    where tools are all that the frame has, and are so few that it will not overlook one.
     """
-    run, path = frame.run, f"{frame.step}f"
+    run, fits, needless = frame.run, f"{frame.step}f", f"{frame.step}n"
     if frame.variables or run.folders or all(target.signature.tests_code for target in run.callables.values()):
         return
     is_begun = recorded.has(run, events.Decoded, frame.step + paths.WRITING)
-    if (is_begun or len(run.callables) > _FEW_TOOLS) and not recorded.has(run, events.Decoded, path):
+    if (is_begun or len(run.callables) > _FEW_TOOLS) and not recorded.has(run, events.Decoded, fits):
         return
-    fit = await run.model.check(path, builder.tools_check(), presumed=True)
-    if fit > _SURELY:
+    if (fit := await run.model.check(fits, builder.tools_check(), presumed=True)) > _LIKELY:
         builder.advise("tools_fit")
-    elif fit < 1 - _SURELY:
+    elif not is_begun or recorded.has(run, events.Decoded, needless):
         turn = about_a_task(await run.model.decoder(), "needs_none", task, "tools_rules")
-        policy.tools_fit, policy.can_be_done = False, await run.model.check(f"{frame.step}n", turn, True) > 0.5
-        builder.advise("no_tool_needed" if policy.can_be_done else "no_fitting_tool")
+        policy.tools_fit, policy.needs_tool = fit >= _UNLIKELY, await run.model.check(needless, turn, True) <= _LIKELY
+        if not (policy.needs_tool and policy.tools_fit):
+            builder.advise("no_fitting_tool" if policy.needs_tool else "no_tool_needed")
 
 
 def _is_fruitless(outcome: Value | StepError) -> bool:

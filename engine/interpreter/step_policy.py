@@ -59,8 +59,8 @@ class StepPolicy:
         self._work_failed = False
         self._trouble = 0
         self.tools_fit = True
-        self.can_be_done = True
-        """If not, the model has found that the task needs a tool which it lacks, and can only say so."""
+        self.needs_tool = False
+        """The model has found that words alone cannot do the task, so it can only call a tool or give up."""
 
     @property
     def is_lost(self) -> bool:
@@ -74,7 +74,7 @@ class StepPolicy:
         may_reply = has_room and not (self.error or material.needs_work) and (takes_text or bool(material.names))
         is_plain = not (frame.variables or frame.run.callables)
         must_read = material.is_hidden_text and takes_text and may_reply
-        if not self.can_be_done:
+        if self.needs_tool and material.is_fresh:
             return dict.fromkeys((REPLY, "value", "why", "result"), True)
         return {
             REPLY: not may_reply,
@@ -86,16 +86,19 @@ class StepPolicy:
     def scope(self) -> Scope:
         frame, run = self._frame, self._frame.run
         left, variables = frame.instructions_left, frame.data
-        deepest, ending = frame.depth >= run.limits.depth, left < 2 or self._idle >= _MAX_IDLE or not self.can_be_done
+        deepest = frame.depth >= run.limits.depth
+        ending = left < 2 or self._idle >= _MAX_IDLE or (self.needs_tool and not self.tools_fit)
+        must_call = self.needs_tool and self.material.is_fresh
         # Asked about each text apart, a model could not put together what two of them say.
         is_for_reading = self.material.is_short_text and self.material.is_fresh and takes_prose(frame.returns)
         absent = {
-            **dict.fromkeys(("read", "write", "call", "assert"), ending),
+            **dict.fromkeys(("read", "call", "assert"), ending),
+            "write": ending or must_call,
             "loop": ending
             or left < 3
             or run.budget.items >= run.limits.items
             or (is_for_reading and not run.callables),
-            "leaf": deepest or not self.tools_fit,
+            "leaf": deepest or must_call or not self.tools_fit,
             CODE: left < _CODE_INSTRUCTIONS or frame.depth + 1 >= run.limits.depth or "leaf" in self._repeated,
             **dict.fromkeys(("steps", WHERE), left < 4),
             **self._returns_left_out(),
