@@ -45,6 +45,8 @@ class Scope:
     to a leaf, or a return of a literal `value`, of one with its working (`why`), or of a `result`."""
     effects: Collection[str] = ()
     """The callables that are not safe to repeat."""
+    conditional: Collection[str] = ()
+    """Those of them that a loop can call only under a condition, since the model has meant to give one."""
     calls_at_once: int = 1
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
@@ -186,10 +188,15 @@ def _loops(scope: Scope) -> Iterator[Template]:
     bodies: dict[Any, Template] = {}
     condition = seq(f'"{WHERE}": "', expression_hole(tuple({**scope.variables, "item": None}), 1))
 
-    def body(item: Any, condition: Template = ()) -> Template:
-        if (key := (_shape(item), bool(condition))) not in bodies:
-            bodies[key] = _body(scope, item, condition)
+    def body(item: Any, condition: Template = (), is_picked: bool = False) -> Template:
+        if (key := (_shape(item), bool(condition), is_picked)) not in bodies:
+            bodies[key] = _body(scope, item, condition, is_picked)
         return bodies[key]
+
+    def over(item: Any, condition: Template = (), is_picked: bool = False) -> list[Template]:
+        cells = {key: body(cell, (), is_picked) for key, cell in item.items()} if isinstance(item, dict) else {}
+        fields = [seq(f'"field": {literal(key)}, ', form) for key, form in cells.items() if form]
+        return [*fields, *filter(None, [body(item, condition, is_picked)])]
 
     groups: dict[Any, tuple[Any, list[str]]] = {}
     for name, value in reversed(list(scope.variables.items())):
@@ -199,13 +206,10 @@ def _loops(scope: Scope) -> Iterator[Template]:
                 item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
             groups.setdefault((_shape(item), isinstance(value, list | Rows)), (item, []))[1].append(name)
     for (_, is_list), (item, names) in groups.items():
-        columns = item.items() if isinstance(item, dict) else ()
-        fields = [seq(f'"field": {literal(key)}, ', body(cell)) for key, cell in columns if body(cell)]
-        forms = [*fields, *filter(None, [body(item)])]
-        if forms and is_list and WHERE not in scope.without:
+        forms = over(item)
+        if is_list and WHERE not in scope.without and (picked := over(item, is_picked=True)):
             # Without the way out, a model that only wants to pick items would have to call something on them.
-            picking = seq(condition, choice([seq(", ", choice(forms)), "}"]))
-            forms = [*fields, *filter(None, [body(item, condition)]), picking]
+            forms = [*over(item, condition), seq(condition, choice([seq(", ", choice(picked)), "}"]))]
         if forms:
             yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
 
@@ -220,14 +224,15 @@ def _first_item(value: Any) -> Any:
     return next((item for item in value[: 1 if isinstance(value, Rows) else 100] if item is not None), None)
 
 
-def _body(scope: Scope, item: Any, condition: Template) -> Template:
+def _body(scope: Scope, item: Any, condition: Template, is_picked: bool) -> Template:
     """A loop's call. `condition` must follow one with effects on fields: a search can give more than was meant."""
     calls = []
     for target in scope.callables:
-        if arguments := target.loop_template(scope.variables, item):
+        is_owed = target.name in scope.conditional and not is_picked
+        if (condition or not is_owed) and (arguments := target.loop_template(scope.variables, item)):
             takes_whole = any(kind.may_hold(item) for kind in target.parameters.values())
             must_choose = condition and target.name in scope.effects and isinstance(item, dict) and not takes_whole
-            end = seq("}, ", condition, "}") if must_choose else "}}"
+            end = seq("}, ", condition, "}") if must_choose or is_owed else "}}"
             calls.append(seq(f'"name": {literal(target.name)}, "args":', arguments, end))
     if "leaf" not in scope.without:
         shared = choice([_with(scope), ""]) if len(scope.variables) > 1 else ()

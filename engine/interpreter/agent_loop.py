@@ -10,6 +10,7 @@ from treadle.engine.interpreter import operations, recorded
 from treadle.engine.interpreter.chunks import concurrently
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import Form
+from treadle.engine.interpreter.pairing import pairing
 from treadle.engine.interpreter.retries import Attempt, Discarded
 from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
@@ -47,6 +48,7 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
         for instruction, outcome in zip(together, await _execute(frame, together), strict=True):
             if isinstance(outcome, StepError):
                 _note_failure(frame, policy, instruction, outcome, last)
+                policy.skipped(step.instructions)
                 # Shown its own failed query, a model mostly writes the same one again.
                 builder.note(str(outcome), [] if getattr(instruction, "sql", None) else tokens)
                 if skipped := [later.name for later in step.instructions if isinstance(later, Call) and later.name]:
@@ -59,6 +61,8 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
                 builder.record(instruction, tokens, outcome.data)
                 if step.final and not (_is_fruitless(outcome) or _leaves_a_choice(frame, outcome)):
                     step = Step([Return(op="return", expr=getattr(instruction, "into", None))])
+                elif paired := pairing(frame, instruction):
+                    step = Step(paired)
             if getattr(instruction, "sql", None) and not policy.material.rows_shown and _is_fruitless(outcome):
                 policy.material.rows_shown = builder.show_rows()
             frame.counter, tokens = frame.counter + 1, []

@@ -55,6 +55,8 @@ class StepPolicy:
         """The last failure, until a step succeeds."""
         self._unasked: set[str | None] = set()
         """The tools that would change what the task only asks about."""
+        self._conditional: set[str] = set()
+        """The tools with effects whose loop was not run because its condition failed."""
         self._must_read: list[str] = []
         self._work_failed = False
         self._trouble = 0
@@ -119,6 +121,7 @@ class StepPolicy:
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             effects={name for name, tool in run.callables.items() if isinstance(tool, Tool) and not tool.repeatable},
+            conditional=frozenset(self._conditional),
             calls_at_once=min(left - 1, _CALLS_AT_ONCE),
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
@@ -199,6 +202,13 @@ class StepPolicy:
         else:
             self._idle = 0
         self._spent[key] = name
+
+    def skipped(self, instructions: Sequence[Instruction]) -> None:
+        """Notes the rest of a step that failed. After a faulty condition, a model would act on every item."""
+        callables = self._frame.run.callables
+        for name in filter(None, (callee(later) for later in instructions if isinstance(later, Loop))):
+            if not (isinstance(target := callables[name], Tool) and target.repeatable):
+                self._conditional.add(name)
 
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name, is_query = _key(instruction), callee(instruction), bool(getattr(instruction, "sql", None))
