@@ -11,7 +11,7 @@ from typing import Any
 
 from treadle.grammars import jsontext
 from treadle.grammars.expressions import check_name
-from treadle.grammars.instructions import INSTRUCTION, Call, Instruction
+from treadle.grammars.instructions import INSTRUCTION, Call, Instruction, Write
 from treadle.grammars.template import literal
 from treadle.grammars.types import ValueType
 
@@ -32,6 +32,7 @@ UNSEEN = "value_from"
 CODE = "code"
 """The code tester's argument. Left out, it stands for a leaf that writes code until that passes the tests."""
 _QUOTING = re.compile(r"""'[^']*'|"[^"]*"|`((?:[^`]|``)*)`""")
+_PICKING = "[item for item in "
 _RESULTS = {"read": "passages", "write": "value", "call": "answer", "loop": "results"}
 
 
@@ -77,6 +78,11 @@ def takes_prose(returns: ValueType) -> bool:
     return returns.core in ({}, {"type": "string"})
 
 
+def is_picking(instruction: Instruction) -> bool:
+    """Whether it is the `write` that a loop's condition stands for."""
+    return isinstance(instruction, Write) and instruction.expr.startswith(_PICKING)
+
+
 def parse_step(text: str, setting: Setting) -> Step:
     """Raises ValueError unless `text` stands for whole, valid instructions."""
     data, taken = jsontext.parse(text), set(setting.taken)
@@ -94,7 +100,7 @@ def parse_step(text: str, setting: Setting) -> Step:
     ]
     parts += [{"op": "call", "name": data["name"], "args": arguments} for arguments in data.pop(AND, ())]
     if condition := data.pop(WHERE, None):
-        picking = f"[item for item in {data['over']} if ({condition.strip()})]"
+        picking = f"{_PICKING}{data['over']} if ({condition.strip()})]"
         data["over"] = setting.computed.get(picking) or fresh_name("chosen", taken)
         write = {"op": "write", "expr": picking, "into": data["over"]}
         parts = [write] if "do" not in data else parts if picking in setting.computed else [write, *parts]

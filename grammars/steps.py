@@ -45,8 +45,8 @@ class Scope:
     to a leaf, or a return of a literal `value`, of one with its working (`why`), or of a `result`."""
     effects: Collection[str] = ()
     """The callables that are not safe to repeat."""
-    conditional: Collection[str] = ()
-    """Those of them that a loop can call only under a condition, since the model has meant to give one."""
+    must_pick: bool = False
+    """A condition has failed, so a loop can call those only under another. A model would act on every item."""
     calls_at_once: int = 1
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
@@ -228,7 +228,7 @@ def _body(scope: Scope, item: Any, condition: Template, is_picked: bool) -> Temp
     """A loop's call. `condition` must follow one with effects on fields: a search can give more than was meant."""
     calls = []
     for target in scope.callables:
-        is_owed = target.name in scope.conditional and not is_picked
+        is_owed = scope.must_pick and target.name in scope.effects and not is_picked
         if (condition or not is_owed) and (arguments := target.loop_template(scope.variables, item)):
             takes_whole = any(kind.may_hold(item) for kind in target.parameters.values())
             must_choose = condition and target.name in scope.effects and isinstance(item, dict) and not takes_whole

@@ -66,3 +66,19 @@ def test_after_its_condition_failed_a_loop_of_effects_needs_another(scripted, ve
     faulty = loop("houses", call("vent", house=var("item")), where="item['humidity'] > 80")
     scripted([faulty, again, GIVE_UP], tools=[vent]).run("Air the damp ones.", inputs={"houses": list(DAMP)})
     assert vent.made == made
+
+
+def test_a_condition_that_was_repeated_in_vain_is_not_offered_until_a_step_works(scripted):
+    faulty = loop("houses", call("humidity", house=var("item")), where="item['humidity'] > 80")
+    other = faulty | {"where": "item['damp'] > 80"}
+    for third, status in ((other, "failed"), (LOOK, "done")):
+        runtime = scripted([faulty, faulty, third, ret("len(houses)")], tools=[humidity])
+        assert runtime.run("Go", inputs={"houses": list(DAMP)}).status == status
+
+
+@pytest.mark.parametrize(("houses", "told"), [(["Fern"], "no fields"), ([{"name": "Fern"}], "only the fields name")])
+def test_a_failed_condition_is_answered_with_what_the_items_have(scripted, houses, told):
+    runtime = scripted([{"op": "loop", "over": "houses", "where": "item['damp'] > 80"}, GIVE_UP], tools=[humidity])
+    runtime.run("Go", inputs={"houses": houses})
+    assert f"Each item of houses has {told}." in runtime.engine.prompts[1]
+    assert "item['damp']" not in runtime.engine.prompts[1]

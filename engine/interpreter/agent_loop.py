@@ -10,7 +10,7 @@ from treadle.engine.interpreter import operations, recorded
 from treadle.engine.interpreter.chunks import concurrently
 from treadle.engine.interpreter.frame import Frame
 from treadle.engine.interpreter.model import Form
-from treadle.engine.interpreter.pairing import pairing
+from treadle.engine.interpreter.pairing import explained, pairing
 from treadle.engine.interpreter.retries import Attempt, Discarded
 from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
@@ -21,7 +21,7 @@ from treadle.engine.prompts.wording import say
 from treadle.engine.tools.functions import Tool
 from treadle.grammars.errors import StepError, past_limit
 from treadle.grammars.instructions import Call, Instruction, Return
-from treadle.grammars.shorthand import Step
+from treadle.grammars.shorthand import Step, is_picking
 from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
@@ -48,9 +48,9 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
         for instruction, outcome in zip(together, await _execute(frame, together), strict=True):
             if isinstance(outcome, StepError):
                 _note_failure(frame, policy, instruction, outcome, last)
-                policy.skipped(step.instructions)
-                # Shown its own failed query, a model mostly writes the same one again.
-                builder.note(str(outcome), [] if getattr(instruction, "sql", None) else tokens)
+                # Shown its own failed query or condition, a model mostly writes the same one again.
+                is_hidden = getattr(instruction, "sql", None) or is_picking(instruction)
+                builder.note(explained(frame, instruction, outcome), [] if is_hidden else tokens)
                 if skipped := [later.name for later in step.instructions if isinstance(later, Call) and later.name]:
                     builder.note(say("skipped", names=", ".join(skipped)), [])
                 step = Step(())

@@ -6,9 +6,12 @@ A model picks items by their fields. Given two lists, it asks an item for a fiel
 from treadle.engine.core import events, paths
 from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.frame import Frame
+from treadle.engine.prompts.wording import say
+from treadle.grammars.errors import StepError
+from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Write
 from treadle.grammars.jsontext import Rows
-from treadle.grammars.shorthand import fresh_name
+from treadle.grammars.shorthand import fresh_name, is_picking
 
 _INSTRUCTIONS = 3
 """The loop, the `write` and a `return`."""
@@ -37,3 +40,14 @@ def pairing(frame: Frame, loop: Instruction) -> list[Write]:
     field = next(name for name in (call.name + "_" * n for n in range(len(taken) + 1)) if name not in taken)
     expr = f"[{{{own}, {field!r}: y}} for x, y in zip({loop.over}, {loop.into})]"
     return [Write(op="write", expr=expr, into=fresh_name("rows", {*frame.variables, *frame.run.folders}))]
+
+
+def explained(frame: Frame, instruction: Instruction, error: StepError) -> str:
+    """An error as the model is told it. For a condition, that says what its items have and how to give them more."""
+    if not (isinstance(instruction, Write) and is_picking(instruction) and frame.run.callables):
+        return str(error)
+    items = frame.data.get(name := variables_in(instruction.expr)[0])
+    if not (isinstance(items, list | Rows) and items):
+        return str(error)
+    fields = say("only_fields", names=", ".join(items[0])) if isinstance(items[0], dict) else say("no_fields")
+    return say("item_fields", error=error, name=name, fields=fields)

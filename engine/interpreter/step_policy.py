@@ -17,7 +17,7 @@ from treadle.engine.tools.sql.errors import NeedsJoin
 from treadle.grammars.errors import StepError
 from treadle.grammars.expressions import variables_in
 from treadle.grammars.instructions import Call, Instruction, Loop, Read, Return, Write
-from treadle.grammars.shorthand import CODE, REPLY, WHERE, Setting, Step, parse_step, takes_prose
+from treadle.grammars.shorthand import CODE, REPLY, WHERE, Setting, Step, is_picking, parse_step, takes_prose
 from treadle.grammars.steps import Scope
 
 _MAX_IDLE, _CALLS_AT_ONCE, _CODE_INSTRUCTIONS = 3, 8, 7
@@ -55,8 +55,7 @@ class StepPolicy:
         """The last failure, until a step succeeds."""
         self._unasked: set[str | None] = set()
         """The tools that would change what the task only asks about."""
-        self._conditional: set[str] = set()
-        """The tools with effects whose loop was not run because its condition failed."""
+        self._must_pick = False
         self._must_read: list[str] = []
         self._work_failed = False
         self._trouble = 0
@@ -121,7 +120,7 @@ class StepPolicy:
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             effects={name for name, tool in run.callables.items() if isinstance(tool, Tool) and not tool.repeatable},
-            conditional=frozenset(self._conditional),
+            must_pick=self._must_pick,
             calls_at_once=min(left - 1, _CALLS_AT_ONCE),
             seen={name for name, value in variables.items() if is_shown_whole(value)},
             tables={name: _text_columns(run.tables.of(value)) for name, value in variables.items() if is_table(value)},
@@ -157,6 +156,7 @@ class StepPolicy:
             name = callee(instruction)
             leaf = isinstance(instruction, Call)
             self._repeated.add(f"call {name}" if name else "leaf" if leaf else instruction.op)
+            self._repeated |= {WHERE} if is_picking(instruction) else set()
             self._repeated.discard("return")
             if isinstance(instruction, Read) and instruction.sql:  # another query is the way on
                 self._repeated.discard("read")
@@ -184,6 +184,7 @@ class StepPolicy:
         self.error, self._work_failed, self._trouble = None, False, max(self._trouble - 1, 0)
         self._repeated.clear()
         self._must_read = []
+        self._must_pick &= not is_picking(instruction)
         if isinstance(instruction, Read):
             self.material.note(instruction)
         elif isinstance(instruction, Write) and instruction.into:
@@ -203,13 +204,6 @@ class StepPolicy:
             self._idle = 0
         self._spent[key] = name
 
-    def skipped(self, instructions: Sequence[Instruction]) -> None:
-        """Notes the rest of a step that failed. After a faulty condition, a model would act on every item."""
-        callables = self._frame.run.callables
-        for name in filter(None, (callee(later) for later in instructions if isinstance(later, Loop))):
-            if not (isinstance(target := callables[name], Tool) and target.repeatable):
-                self._conditional.add(name)
-
     def failed(self, instruction: Instruction, error: StepError) -> None:
         key, name, is_query = _key(instruction), callee(instruction), bool(getattr(instruction, "sql", None))
         self._trouble += _SETBACK
@@ -217,6 +211,7 @@ class StepPolicy:
             self._unasked.add(name)
             return
         self.error = error
+        self._must_pick |= is_picking(instruction)
         self._must_read = error.columns if isinstance(error, NeedsReading) else self._must_read if is_query else []
         self._work_failed |= isinstance(instruction, Call | Loop)
         target = self._frame.run.callables.get(name or "")
