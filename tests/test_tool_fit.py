@@ -20,9 +20,10 @@ def locker_of(member: str) -> int:
 
 @pytest.fixture
 def run(scripted, monkeypatch):
-    def run(fit, needs_none, steps):
+    def run(fit, is_order, needs_none, steps):
         async def odds(self, prompt, presumed, sampling):
-            yes = fit if "with these tools" in self.vocabulary.decode(prompt) else needs_none
+            text = self.vocabulary.decode(prompt)
+            yes = fit if "with these tools" in text else is_order if "Request:" in text else needs_none
             return math.log(yes / (1 - yes)), Output()
 
         monkeypatch.setattr(Decoder, "odds", odds)
@@ -34,18 +35,20 @@ def run(scripted, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("fit", "needs_none", "advice", "may_call", "may_answer"),
+    ("fit", "is_order", "needs_none", "advice", "may_call", "may_answer"),
     [
-        (0.6, 0.9, "Start with a call.", True, True),
-        (0.3, 0.9, "Answer from what you know.", True, True),
-        (0.3, 0.1, "", True, False),
-        (0.1, 0.9, "Answer from what you know.", False, True),
-        (0.1, 0.1, "No tool here can do this.", False, False),
+        (0.9, 0.9, 0.9, "Start with a call.", True, True),
+        (0.6, 0.1, 0.9, "Start with a call.", True, True),
+        (0.6, 0.9, 0.1, "", True, False),
+        (0.3, 0.1, 0.9, "Answer from what you know.", True, True),
+        (0.3, 0.1, 0.1, "", True, False),
+        (0.1, 0.1, 0.9, "Answer from what you know.", False, True),
+        (0.1, 0.1, 0.1, "No tool here can do this.", False, False),
     ],
 )
-def test_the_scores_decide_what_is_offered(run, fit, needs_none, advice, may_call, may_answer):
-    called, told = run(fit, needs_none, [call("locker_of", member="Olaf"), value(77)])
+def test_the_scores_decide_what_is_offered(run, fit, is_order, needs_none, advice, may_call, may_answer):
+    called, told = run(fit, is_order, needs_none, [call("locker_of", member="Olaf"), value(77)])
     assert (told, called.answer == 77) == (advice, may_call)
     for guess in ([value(0)], [ret("0")], [write("0"), ret("value")]):
-        assert (run(fit, needs_none, guess)[0].status == "done") == may_answer
-    assert run(fit, needs_none, [GIVE_UP])[0].error == "I cannot"
+        assert (run(fit, is_order, needs_none, guess)[0].status == "done") == may_answer
+    assert run(fit, is_order, needs_none, [GIVE_UP])[0].error == "I cannot"

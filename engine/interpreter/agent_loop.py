@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from treadle.engine.core import events, paths
+from treadle.engine.core import paths
 from treadle.engine.data.table import Table
 from treadle.engine.interpreter import operations, recorded
 from treadle.engine.interpreter.chunks import concurrently
@@ -14,8 +14,8 @@ from treadle.engine.interpreter.pairing import explained, pairing
 from treadle.engine.interpreter.retries import Attempt, Discarded
 from treadle.engine.interpreter.shaping import is_blank
 from treadle.engine.interpreter.step_policy import StepPolicy
+from treadle.engine.interpreter.tool_fit import weigh_tools
 from treadle.engine.interpreter.values import Value
-from treadle.engine.prompts.check_texts import about_a_task
 from treadle.engine.prompts.steps import FrameView, PromptBuilder
 from treadle.engine.prompts.wording import say
 from treadle.engine.tools.functions import Tool
@@ -25,15 +25,13 @@ from treadle.grammars.shorthand import Step, is_picking
 from treadle.grammars.steps import step_template
 from treadle.grammars.template import Template
 
-_LIKELY, _UNLIKELY, _FEW_TOOLS = 0.5, 0.2, 16
-
 
 async def run_agent_loop(frame: Frame, task: str) -> Value:
     """Builds the prompt, decodes a step, executes its instructions and records them, until the model returns."""
     frame.request = frame.request or task
     builder = PromptBuilder(_view(frame, task), await frame.run.model.decoder(), frame.run.model.thinking)
     policy = StepPolicy(frame, builder.shown)
-    await _weigh_tools(frame, task, builder, policy)
+    await weigh_tools(frame, task, builder, policy)
     step = Step(())
     while True:
         if recorded.apply_fork(frame):
@@ -66,27 +64,6 @@ async def run_agent_loop(frame: Frame, task: str) -> Value:
             if getattr(instruction, "sql", None) and not policy.material.rows_shown and _is_fruitless(outcome):
                 policy.material.rows_shown = builder.show_rows()
             frame.counter, tokens = frame.counter + 1, []
-
-
-async def _weigh_tools(frame: Frame, task: str, builder: PromptBuilder, policy: StepPolicy) -> None:
-    """Asks the model apart whether the tools can do the task, and if they may not, whether it needs any.
-
-    Within a step it would use the nearest tool, decline as an example does, or make an answer up. It is asked only
-    where tools are all that the frame has, and are so few that it will not overlook one.
-    """
-    run, fits, needless = frame.run, f"{frame.step}f", f"{frame.step}n"
-    if frame.variables or run.folders or all(target.signature.tests_code for target in run.callables.values()):
-        return
-    is_begun = recorded.has(run, events.Decoded, frame.step + paths.WRITING)
-    if (is_begun or len(run.callables) > _FEW_TOOLS) and not recorded.has(run, events.Decoded, fits):
-        return
-    if (fit := await run.model.check(fits, builder.tools_check(), presumed=True)) > _LIKELY:
-        builder.advise("tools_fit")
-    elif not is_begun or recorded.has(run, events.Decoded, needless):
-        turn = about_a_task(await run.model.decoder(), "needs_none", task, "tools_rules")
-        policy.tools_fit, policy.needs_tool = fit >= _UNLIKELY, await run.model.check(needless, turn, True) <= _LIKELY
-        if not (policy.needs_tool and policy.tools_fit):
-            builder.advise("no_fitting_tool" if policy.needs_tool else "no_tool_needed")
 
 
 def _is_fruitless(outcome: Value | StepError) -> bool:
