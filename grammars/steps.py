@@ -45,8 +45,10 @@ class Scope:
     to a leaf, or a return of a literal `value`, of one with its working (`why`), or of a `result`."""
     effects: Collection[str] = ()
     """The callables that are not safe to repeat."""
+    picked: Collection[str] = ()
+    """The lists that a condition has already picked, so that a loop of effects needs no other."""
     must_pick: bool = False
-    """A condition has failed, so a loop can call those only under another. A model would act on every item."""
+    """A condition has failed, so a loop can have effects only under another. A model would act on every item."""
     calls_at_once: int = 1
     seen: Collection[str] = field(default_factory=frozenset)
     """Variables that need no reading."""
@@ -204,12 +206,14 @@ def _loops(scope: Scope) -> Iterator[Template]:
             item = _first_item(value)
             if isinstance(item, dict):
                 item = dict(islice(item.items(), _MAX_FIELDS if len(groups) < _MAX_TABLES else 0))
-            groups.setdefault((_shape(item), isinstance(value, list | Rows)), (item, []))[1].append(name)
-    for (_, is_list), (item, names) in groups.items():
+            kind = (_shape(item), isinstance(value, list | Rows), name in scope.picked and not scope.must_pick)
+            groups.setdefault(kind, (item, []))[1].append(name)
+    for (_, is_list, is_picked), (item, names) in groups.items():
         forms = over(item)
         if is_list and WHERE not in scope.without and (picked := over(item, is_picked=True)):
             # Without the way out, a model that only wants to pick items would have to call something on them.
-            forms = [*over(item, condition), seq(condition, choice([seq(", ", choice(picked)), "}"]))]
+            picking = seq(condition, choice([seq(", ", choice(picked)), "}"]))
+            forms = [*(picked if is_picked else over(item, condition)), picking]
         if forms:
             yield seq('"over": ', choice(map(literal, names)), ", ", choice(forms))
 

@@ -229,6 +229,7 @@ def test_the_prompts_examples_are_steps_that_the_grammar_allows(example):
             assert verdict((expression_hole(tuple(variables)),), json.dumps(f" {step['expr']}")[1:]) == "accepted"
         parsed = parse_step(spell(step), Setting(taken=variables))
         variables |= {made.into: None for made in parsed.instructions if made.op != "return" and not parsed.final}
+        variables |= {"rows": None} if "name" in step.get("do", ()) and "where" not in step else {}
     assert set(shown) <= variables.keys()
 
 

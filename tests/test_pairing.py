@@ -35,6 +35,13 @@ def test_items_are_picked_by_what_a_tool_gave_for_them(scripted, vent):
     assert "rows2" not in runtime.engine.prompts[2] and runtime.replay(result.id).same
 
 
+def test_items_that_were_picked_need_no_second_condition(scripted, vent):
+    pick = {"op": "loop", "over": "rows", "where": "item['humidity'] < 80"}
+    steps = [LOOK, pick, loop("chosen", call("vent", house=var("item.house"))), ret("len(chosen)")]
+    assert scripted(steps, tools=[humidity, vent]).run("Go", inputs={"houses": list(DAMP)}).answer == 1
+    assert vent.made == ["Palm"]
+
+
 def test_an_object_keeps_its_own_fields(scripted):
     houses = [{"name": name, "humidity": "?"} for name in DAMP]
     steps = [loop("houses", call("humidity", house=var("item.name"))), ret("rows[1]")]

@@ -55,6 +55,7 @@ class StepPolicy:
         """The last failure, until a step succeeds."""
         self._unasked: set[str | None] = set()
         """The tools that would change what the task only asks about."""
+        self._picked: set[str] = set()
         self._must_pick = False
         self._must_read: list[str] = []
         self._work_failed = False
@@ -120,6 +121,7 @@ class StepPolicy:
             labels=[list(declared.labels) for declared in run.labels.values()],
             without={name for name, left_out in absent.items() if left_out} | self._repeated,
             effects={name for name, tool in run.callables.items() if isinstance(tool, Tool) and not tool.repeatable},
+            picked=frozenset(self._picked),
             must_pick=self._must_pick,
             calls_at_once=min(left - 1, _CALLS_AT_ONCE),
             seen={name for name, value in variables.items() if is_shown_whole(value)},
@@ -176,6 +178,7 @@ class StepPolicy:
         self._spent.clear()
         self._repeated.clear()
         self._computed.clear()
+        self._picked.clear()
         self.material.rows_shown = False
         self.error, self._work_failed = None, False
 
@@ -189,6 +192,7 @@ class StepPolicy:
             self.material.note(instruction)
         elif isinstance(instruction, Write) and instruction.into:
             self._computed[instruction.expr] = instruction.into
+            self._picked |= {instruction.into} if is_picking(instruction) else set()
         target = self._frame.run.callables.get(name or "")
         if target and not (isinstance(target, Tool) and target.repeatable):  # it may have changed what calls give
             self._spent = {spent: tool for spent, tool in self._spent.items() if tool is None}
