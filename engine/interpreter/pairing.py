@@ -49,5 +49,7 @@ def explained(frame: Frame, instruction: Instruction, error: StepError) -> str:
     items = frame.data.get(name := variables_in(instruction.expr)[0])
     if not (isinstance(items, list | Rows) and items):
         return str(error)
-    fields = say("only_fields", names=", ".join(items[0])) if isinstance(items[0], dict) else say("no_fields")
+    rows = items[:1] if isinstance(items, Rows) else items
+    keys = dict.fromkeys(key for row in rows if isinstance(row, dict) for key in row)
+    fields = say("only_fields", names=", ".join(keys)) if keys else say("no_fields")
     return say("item_fields", error=error, name=name, fields=fields)
