@@ -69,6 +69,10 @@ class StepPolicy:
         """Whether failures and repeats have outrun progress, so that going on would only cost more."""
         return self._trouble >= _MAX_TROUBLE
 
+    @property
+    def _must_call(self) -> bool:
+        return self.needs_tool and self.material.is_fresh
+
     def _returns_left_out(self) -> dict[str, bool]:
         """For each way to end the frame with an answer, whether it is withheld, since it would be a guess."""
         frame, material, takes_text = self._frame, self.material, takes_prose(self._frame.returns)
@@ -76,7 +80,7 @@ class StepPolicy:
         may_reply = has_room and not (self.error or material.needs_work) and (takes_text or bool(material.names))
         is_plain = not (frame.variables or frame.run.callables)
         must_read = material.is_hidden_text and takes_text and may_reply
-        if self.needs_tool and material.is_fresh:
+        if self._must_call:
             return dict.fromkeys((REPLY, "value", "why", "result"), True)
         return {
             REPLY: not may_reply,
@@ -90,17 +94,16 @@ class StepPolicy:
         left, variables = frame.instructions_left, frame.data
         deepest = frame.depth >= run.limits.depth
         ending = left < 2 or self._idle >= _MAX_IDLE or (self.needs_tool and not self.tools_fit)
-        must_call = self.needs_tool and self.material.is_fresh
         # Asked about each text apart, a model could not put together what two of them say.
         is_for_reading = self.material.is_short_text and self.material.is_fresh and takes_prose(frame.returns)
         absent = {
             **dict.fromkeys(("read", "call", "assert"), ending),
-            "write": ending or must_call,
+            "write": ending or self._must_call,
             "loop": ending
             or left < 3
             or run.budget.items >= run.limits.items
             or (is_for_reading and not run.callables),
-            "leaf": deepest or must_call or not self.tools_fit,
+            "leaf": deepest or self._must_call or not self.tools_fit,
             CODE: left < _CODE_INSTRUCTIONS or frame.depth + 1 >= run.limits.depth or "leaf" in self._repeated,
             **dict.fromkeys(("steps", WHERE), left < 4),
             **self._returns_left_out(),

@@ -3,6 +3,8 @@
 Within a step it would use the nearest tool, decline as an example does, or make an answer up.
 """
 
+from collections.abc import Callable
+
 from treadle.engine.core import events, paths
 from treadle.engine.interpreter import recorded
 from treadle.engine.interpreter.frame import Frame
@@ -23,19 +25,19 @@ async def weigh_tools(frame: Frame, task: str, builder: PromptBuilder, policy: S
         return
     is_begun = recorded.has(run, events.Decoded, frame.step + paths.WRITING)
 
-    async def asked(key: str, turn: list[int], is_wanted: bool = True) -> float | None:
+    async def asked(key: str, turn: Callable[[], list[int]], is_wanted: bool = True) -> float | None:
         """None if it is not asked, as in a step that was recorded without the question."""
         if (is_wanted and not is_begun) or recorded.has(run, events.Decoded, frame.step + key):
-            return await run.model.check(frame.step + key, turn, presumed=True)
+            return await run.model.check(frame.step + key, turn(), presumed=True)
         return None
 
-    if (fit := await asked("f", builder.tools_check(), len(run.callables) <= _FEW_TOOLS)) is None:
+    if (fit := await asked("f", builder.tools_check, len(run.callables) <= _FEW_TOOLS)) is None:
         return
     # Urged to call, a model would carry an order out with the wrong tool. A question can change nothing.
-    is_order = await asked("q", by_example(decoder, "wants_change", task)) if _LIKELY < fit <= _SURELY else None
+    is_order = await asked("q", lambda: by_example(decoder, "wants_change", task), _LIKELY < fit <= _SURELY)
     if fit > _SURELY or (is_order is not None and is_order < 1 - _SURELY):
         builder.advise("tools_fit")
-    elif (needs_none := await asked("n", about_a_task(decoder, "needs_none", task, "tools_rules"))) is not None:
+    elif (needs_none := await asked("n", lambda: about_a_task(decoder, "needs_none", task, "tools_rules"))) is not None:
         policy.tools_fit, policy.needs_tool = fit >= 1 - _SURELY, needs_none <= _LIKELY
         if not (policy.needs_tool and policy.tools_fit):
             builder.advise("no_fitting_tool" if policy.needs_tool else "no_tool_needed")
